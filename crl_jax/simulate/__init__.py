@@ -1,0 +1,23 @@
+"""Data with a known truth. Everything takes an explicit key."""
+
+from crl_jax.simulate.balls import BallImages, render_balls, simulate_balls
+from crl_jax.simulate.design import Design, Simulation, Truth, simulate
+from crl_jax.simulate.graphs import random_dag
+from crl_jax.simulate.mixing import random_mixing
+from crl_jax.simulate.scm import SCM, intervene, moments, sample_latents
+
+__all__ = [
+    "SCM",
+    "BallImages",
+    "Design",
+    "Simulation",
+    "Truth",
+    "intervene",
+    "moments",
+    "random_dag",
+    "random_mixing",
+    "render_balls",
+    "sample_latents",
+    "simulate",
+    "simulate_balls",
+]

@@ -1,0 +1,158 @@
+"""Whole experiments: a model, its interventions, and the rows that they give."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from crl_jax.checks import check_choice, check_integer, check_number, check_range
+from crl_jax.simulate.graphs import random_dag, signed_uniform
+from crl_jax.simulate.mixing import random_mixing
+from crl_jax.simulate.scm import SCM, intervene, sample_latents
+
+_PARENT_SCALE = {"perfect": 0.0, "imperfect": 0.5, "shift": 1.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """What to simulate. The defaults are the paper's setting.
+
+    Attributes:
+        d: Causal latents.
+        dim_x: Features.
+        n: Rows per environment.
+        mixing: "mlp", "linear", "waves" or "bumps".
+        intervention: "perfect" cuts the target from its parents, "imperfect" halves their
+            weights, and "shift" moves the mean and nothing else.
+        noise: Observation noise, in units of each feature's standard deviation in the control.
+        degree: Expected edges per node.
+        weight: Range of the edges' absolute weights.
+        variance: Range of the nodes' noise variances.
+        new_variance: Range of an intervened node's noise variance.
+        shift: Range of an intervened node's absolute mean.
+        targets: The node of each intervention, -1 for one that does nothing. None is one
+            intervention per node. Either way they are shuffled.
+        n_context: Further standard normal latents that no intervention touches.
+        n_test: Fresh control rows for the metrics.
+    """
+
+    d: int = 10
+    dim_x: int = 100
+    n: int = 10_000
+    mixing: str = "mlp"
+    intervention: str = "perfect"
+    noise: float = 0.0
+    degree: float = 2.0
+    weight: tuple[float, float] = (0.25, 1.0)
+    variance: tuple[float, float] = (1.0, 2.0)
+    new_variance: tuple[float, float] = (1.0, 2.0)
+    shift: tuple[float, float] = (1.0, 2.0)
+    targets: tuple[int, ...] | None = None
+    n_context: int = 0
+    n_test: int = 5_000
+
+    def __post_init__(self) -> None:
+        for name in ("d", "n", "n_test"):
+            check_integer(name, getattr(self, name), 1)
+        check_integer("n_context", self.n_context, 0)
+        check_integer("dim_x", self.dim_x, self.d + self.n_context)
+        check_choice("mixing", self.mixing, ("mlp", "linear", "waves", "bumps"))
+        check_choice("intervention", self.intervention, tuple(_PARENT_SCALE))
+        for name in ("noise", "degree"):
+            check_number(name, getattr(self, name))
+        for name in ("weight", "variance", "new_variance", "shift"):
+            check_range(name, getattr(self, name), positive=name.endswith("variance"))
+        for target in self.targets or ():
+            check_integer("each target", target, -1, self.d - 1)
+
+
+class Truth(NamedTuple):
+    """The model behind a simulation.
+
+    Attributes:
+        scms: One SCM per environment, stacked on a leading axis. The control is first.
+        targets: (environments - 1,), the node of each intervention, or -1.
+    """
+
+    scms: SCM
+    targets: Array
+
+    @property
+    def adjacency(self) -> Array:
+        """(d, d): [i, j] is the weight of the edge i -> j in the control."""
+        return self.scms.adjacency[..., 0, :, :]
+
+    def scm(self, environment: int) -> SCM:
+        """Return the SCM of one environment."""
+        return jax.tree.map(lambda leaf: leaf[environment], self.scms)
+
+
+class Simulation(NamedTuple):
+    """Data beside the truth that made it. Environment 0 is the control.
+
+    Attributes:
+        x: (environments, n, dim_x).
+        z: (environments, n, d).
+        x_test: (n_test, dim_x), fresh control rows.
+        z_test: (n_test, d).
+        truth: The SCMs and targets.
+        mixing: The map from (..., d + n_context) to (..., dim_x).
+    """
+
+    x: Array
+    z: Array
+    x_test: Array
+    z_test: Array
+    truth: Truth
+    mixing: Partial
+
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return `X` (rows, dim_x) and `env` (rows,), as `CausalRepresentation.fit` takes them."""
+        environments, n, p = self.x.shape
+        return np.asarray(self.x).reshape(-1, p), np.repeat(np.arange(environments), n)
+
+
+def random_truth(key: Array, design: Design) -> Truth:
+    """Draw a graph, its mechanisms and the interventions."""
+    keys = jax.random.split(key, 5)
+    d = design.d
+    control = SCM(
+        random_dag(keys[0], d, design.degree, design.weight),
+        jnp.zeros(d),
+        jax.random.uniform(keys[1], (d,), float, *design.variance),
+    )
+    listed = jnp.arange(d) if design.targets is None else jnp.array(design.targets)
+    targets = jnp.append(-1, jax.random.permutation(keys[2], listed))
+    means = signed_uniform(keys[3], targets.shape, design.shift)
+    variances = jax.random.uniform(keys[4], targets.shape, float, *design.new_variance)
+    if design.intervention == "shift":
+        variances = control.variance[targets]
+    apply = partial(intervene, control, parent_scale=_PARENT_SCALE[design.intervention])
+    return Truth(jax.vmap(apply)(targets, means, variances), targets[1:])
+
+
+@partial(jax.jit, static_argnames="design")
+def simulate(key: Array, design: Design) -> Simulation:
+    """Draw a model and its data. Works under `jit` and `vmap`, with `design` static."""
+    truth_key, mixing_key, row_key, test_key = jax.random.split(key, 4)
+    truth = random_truth(truth_key, design)
+    mixing = random_mixing(mixing_key, design.mixing, design.d + design.n_context, design.dim_x)
+
+    def observe(key: Array, scm: SCM, n: int, sd: Array | None) -> tuple[Array, Array]:
+        latent_key, context_key, noise_key = jax.random.split(key, 3)
+        z = sample_latents(latent_key, scm, n)
+        x = mixing(jnp.hstack([z, jax.random.normal(context_key, (n, design.n_context))]))
+        return (x if sd is None else x + sd * jax.random.normal(noise_key, x.shape)), z
+
+    sd = None
+    if design.noise:
+        sd = design.noise * observe(row_key, truth.scm(0), 5_000, None)[0].std(0)
+    keys = jax.random.split(row_key, truth.targets.shape[0] + 1)
+    # One environment at a time, or the MLP's hidden layers would dominate the memory.
+    x, z = jax.lax.map(lambda args: observe(args[0], args[1], design.n, sd), (keys, truth.scms))
+    return Simulation(x, z, *observe(test_key, truth.scm(0), design.n_test, sd), truth, mixing)
