@@ -1,0 +1,93 @@
+"""The default method: contrast, reconstruction and likelihood, on one network."""
+
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from crl_jax.methods.base import Hyper, Info, Params
+from crl_jax.nn.heads import RankOneHead
+
+
+def environment_losses(log_odds: Array) -> tuple[Array, Array]:
+    """Return the softmax cross-entropy and the mean log-odds of each row's own environment.
+
+    Args:
+        log_odds: (environments, rows, environments - 1).
+    """
+
+    def one_environment(odds: Array, own: Array) -> tuple[Array, Array]:
+        logits = jnp.pad(odds, ((0, 0), (1, 0)))
+        gain = (logits * own).sum(1).mean()
+        return jax.nn.logsumexp(logits, axis=1).mean() - gain, gain
+
+    contrast, gain = jax.vmap(one_environment)(log_odds, jnp.eye(len(log_odds)))
+    return contrast.mean(), gain.mean()
+
+
+@dataclass(frozen=True)
+class Hybrid:
+    """Learns a representation in which every environment is Gaussian.
+
+    The representation is right up to a linear map, which `crl_jax.discover` then finds.
+
+    Attributes:
+        encoder: Any Flax module from (rows, ...) to (rows, k).
+        decoder: Any Flax module from (rows, k) to (rows, ...).
+        interventions: Environments besides the control.
+        smooth: The data lies on a manifold whose tangents a decoder can learn. That of images
+            with sharp edges does not: there the contrast alone trains the encoder.
+    """
+
+    encoder: nn.Module
+    decoder: nn.Module
+    interventions: int
+    smooth: bool = True
+
+    @property
+    def head(self) -> RankOneHead:
+        return RankOneHead(self.interventions)
+
+    def init(self, key: Array, batch: Array) -> Params:
+        """Return parameters for batches shaped like `batch` (environments, rows, ...)."""
+        keys = jax.random.split(key, 3)
+        h, encoder = self.encoder.init_with_output(keys[0], batch[0, :1])
+        head, decoder = self.head.init(keys[1], h), self.decoder.init(keys[2], h)
+        return {"encoder": encoder, "head": head, "decoder": decoder}
+
+    def encode(self, params: Params, x: Array) -> Array:
+        """Map (rows, ...) to (rows, k)."""
+        return jnp.asarray(self.encoder.apply(params["encoder"], x))
+
+    def decode(self, params: Params, h: Array) -> Array:
+        """Map (rows, k) to (rows, ...)."""
+        return jnp.asarray(self.decoder.apply(params["decoder"], h))
+
+    def log_odds(self, params: Params, h: Array) -> Array:
+        """Map (..., k) to each intervention's log-odds (..., interventions)."""
+        return jnp.asarray(self.head.apply(params["head"], h))
+
+    def loss(self, params: Params, key: Array, batch: Array, hyper: Hyper) -> tuple[Array, Info]:
+        """Return the loss of `batch` (environments, rows, ...), and its parts.
+
+        The loss has the gradient of a likelihood, not its value: select models on the parts.
+        """
+        x = batch.reshape(-1, *batch.shape[2:])
+        if self.smooth:
+            h, push = jax.linearize(lambda x: self.encode(params, x), x)
+            probe = jax.random.rademacher(key, h.shape, h.dtype)
+            rebuilt, tangent = jax.jvp(lambda h: self.decode(params, h), (h,), (probe,))
+        else:
+            h = self.encode(params, x)
+            rebuilt = self.decode(params, jax.lax.stop_gradient(h))
+        contrast, gain = environment_losses(self.log_odds(params, h.reshape(*batch.shape[:2], -1)))
+        reconstruction = ((rebuilt - x) ** 2).mean()
+        loss = hyper.contrast_weight * contrast + hyper.reconstruction_weight * reconstruction
+        if self.smooth:
+            # Where the decoder inverts the encoder, this has the gradient of the encoder's
+            # log-volume along the manifold (the estimator of free-form injective flows).
+            volume = (push(jax.lax.stop_gradient(tangent)) * probe).sum(1).mean()
+            loss += hyper.likelihood_weight * (0.5 * (h**2).sum(1).mean() - gain - volume)
+        return loss, {"contrast": contrast, "reconstruction": reconstruction}

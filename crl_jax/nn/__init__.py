@@ -1,0 +1,16 @@
+"""Flax modules: encoders, the decoder and the log-odds heads."""
+
+from crl_jax.nn.heads import LinearMechanisms, QuadraticHead, RankOneHead
+from crl_jax.nn.images import Convolutions, Keypoints
+from crl_jax.nn.tables import MLP, Decoder, Encoder
+
+__all__ = [
+    "MLP",
+    "Convolutions",
+    "Decoder",
+    "Encoder",
+    "Keypoints",
+    "LinearMechanisms",
+    "QuadraticHead",
+    "RankOneHead",
+]

@@ -1,0 +1,64 @@
+"""Log-odds of each intervention against the control, as functions of the latents."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from crl_jax.nn.initializers import fan_in
+
+
+class LinearMechanisms(nn.Module):
+    """The control's SCM: each node's scaled residual given the others, (..., d) to (..., d)."""
+
+    d: int
+
+    def setup(self) -> None:
+        self.weights = self.param("weights", nn.initializers.zeros, (self.d, self.d))
+        self.scale = self.param("scale", nn.initializers.constant(0.5**0.5), (self.d,))
+
+    def adjacency(self) -> Array:
+        """Return (d, d): [i, j] is the weight of the edge i -> j."""
+        return self.weights * (1 - jnp.eye(self.d))
+
+    def __call__(self, h: Array) -> Array:
+        return self.scale * (h - jnp.matmul(h, self.adjacency(), precision="highest"))
+
+
+class QuadraticHead(nn.Module):
+    """The paper's head, `α - β h² + γ h + residual²`, from (..., d) to (..., d).
+
+    Intervention i acts on latent i.
+    """
+
+    mechanisms: LinearMechanisms
+
+    @nn.compact
+    def __call__(self, h: Array) -> Array:
+        shape = (h.shape[-1],)
+        alpha = self.param("alpha", nn.initializers.zeros, shape)
+        beta = self.param("beta", nn.initializers.constant(0.5), shape)
+        gamma = self.param("gamma", nn.initializers.zeros, shape)
+        return alpha - beta * h**2 + gamma * h + self.mechanisms(h) ** 2
+
+
+class RankOneHead(nn.Module):
+    """Exact log-odds when the control is standard normal: (..., k) to (..., interventions).
+
+    Each intervention replaces one direction `w` of noise by a new standard normal term
+    `u·h - m`. That covers perfect and imperfect interventions, shifts, shared targets and
+    interventions that do nothing, so training needs neither the targets nor the graph.
+    """
+
+    interventions: int
+
+    @nn.compact
+    def __call__(self, h: Array) -> Array:
+        shape = (h.shape[-1], self.interventions)
+        old = self.param("direction", fan_in, shape)
+        old = old / jnp.linalg.norm(old, axis=0)
+        new = old + self.param("change", nn.initializers.zeros, shape)
+        mean = self.param("mean", nn.initializers.zeros, shape[1:])
+        before = jnp.matmul(h, old, precision="highest")
+        after = jnp.matmul(h, new, precision="highest") - mean
+        volume = 0.5 * jnp.log((new * old).sum(0) ** 2 + 1e-12)
+        return volume + 0.5 * (before**2 - after**2)

@@ -1,0 +1,154 @@
+"""Training as pure functions, for any `Method`. All of it works under `jit` and `vmap`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from crl_jax.methods.base import Hyper, Info, Method, Params
+
+__all__ = ["Rows", "State", "fit", "init", "step"]
+
+_WARM_UP = 0.05
+# One flat vector makes Adam a single kernel, which compiles and runs faster.
+_OPTIMIZER = optax.flatten(
+    optax.chain(optax.clip_by_global_norm(3.0), optax.scale_by_adam(b2=0.95))
+)
+
+
+class Rows(NamedTuple):
+    """Rows on the device, grouped by environment. Environment 0 is the control.
+
+    Attributes:
+        x: (rows, ...).
+        start: (environments,), where each environment's rows begin.
+        count: (environments,), how many it has.
+    """
+
+    x: Array
+    start: Array
+    count: Array
+
+    @classmethod
+    def stacked(cls, x: Array) -> "Rows":
+        """Wrap environments of one size, (environments, n, ...)."""
+        environments, n = x.shape[:2]
+        start = n * jnp.arange(environments)
+        return cls(x.reshape(-1, *x.shape[2:]), start, jnp.full(environments, n))
+
+
+class State(NamedTuple):
+    """Where training stands. Only `params` is for callers to read."""
+
+    params: Params
+    optimizer: Any
+    steps: Array
+
+
+def init(key: Array, method: Method, batch: Array) -> State:
+    """Start training on batches shaped like `batch` (environments, rows, ...)."""
+    params = method.init(key, batch)
+    return State(params, _OPTIMIZER.init(params), jnp.zeros((), jnp.int32))
+
+
+def _decay(path: tuple[Any, ...]) -> float:
+    names = [getattr(entry, "key", None) for entry in path]
+    if names[-1:] != ["kernel"]:
+        return 0.0
+    return 0.25 if "decoder" in names else 1.0
+
+
+def step(
+    key: Array, state: State, batch: Array, method: Method, hyper: Hyper, total_steps: int | Array
+) -> tuple[State, Info]:
+    """Take one AdamW step on `batch` (environments, rows, ...).
+
+    The learning rate warms up, then falls along a cosine to 0 at `total_steps`.
+    """
+    (loss, info), gradient = jax.value_and_grad(method.loss, has_aux=True)(
+        state.params, key, batch, hyper
+    )
+    updates, optimizer = _OPTIMIZER.update(gradient, state.optimizer)
+    done = (state.steps + 0.5) / total_steps
+    rate = hyper.learning_rate * jnp.minimum(done / _WARM_UP, 1) * jnp.cos(jnp.pi / 2 * done) ** 2
+
+    def move(path: tuple[Any, ...], value: Array, update: Array) -> Array:
+        return value - rate * (update + _decay(path) * hyper.weight_decay * value)
+
+    params = jax.tree_util.tree_map_with_path(move, state.params, updates)
+    return State(params, optimizer, state.steps + 1), {**info, "loss": loss}
+
+
+def block(
+    key: Array,
+    state: State,
+    data: Rows,
+    hyper: Hyper,
+    total_steps: int | Array,
+    *,
+    method: Method,
+    steps: int,
+    rows: int,
+) -> tuple[State, Info]:
+    """Scan `steps` steps, on `rows` rows of each environment, and average their logs."""
+    environments = data.count.shape[0]
+    key_size = jax.random.key_data(key).shape[0]
+    # A single draw gives all rows and keys: every further draw is slow to compile on a CPU.
+    bits = jax.random.bits(key, (steps, key_size + environments * rows), jnp.uint32)
+    keys = jax.random.wrap_key_data(bits[:, :key_size], impl=jax.random.key_impl(key))
+    offsets = (bits[:, key_size:] >> 1).astype(jnp.int32).reshape(steps, environments, rows)
+    indices = data.start[:, None] + jax.lax.rem(offsets, data.count[None, :, None])
+
+    def advance(state: State, drawn: tuple[Array, Array]) -> tuple[State, Info]:
+        batch = data.x.at[drawn[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return step(drawn[0], state, batch, method, hyper, total_steps)
+
+    state, infos = jax.lax.scan(advance, state, (keys, indices))
+    return state, jax.tree.map(jnp.mean, infos)
+
+
+def fit(
+    key: Array,
+    state: State,
+    data: Rows,
+    method: Method,
+    hyper: Hyper,
+    *,
+    steps: int,
+    rows: int,
+    blocks: int = 1,
+    held_out: Array | None = None,
+) -> tuple[Params, Info]:
+    """Train as one program.
+
+    Args:
+        steps: In all, rounded up to a multiple of `blocks`.
+        rows: Per environment and step.
+        blocks: How many times to log, and to score `held_out`.
+        held_out: (environments, rows, ...). If the method logs a "score", the parameters with
+            the lowest one here are returned instead of the last.
+
+    Returns:
+        The parameters, and the log: an array (blocks,) per name. Divergence is not raised here:
+        it leaves a "loss" that is not finite.
+    """
+    length = -(-steps // blocks)
+
+    def advance(carry: tuple[State, Params, Array], key: Array) -> tuple[Any, Info]:
+        state, best, lowest = carry
+        state, info = block(
+            key, state, data, hyper, length * blocks, method=method, steps=length, rows=rows
+        )
+        if held_out is None or "score" not in info:
+            return (state, state.params, lowest), info
+        score = method.loss(state.params, key, held_out, hyper)[1]["score"]
+        best = jax.tree.map(
+            lambda new, old: jnp.where(score < lowest, new, old), state.params, best
+        )
+        return (state, best, jnp.fmin(score, lowest)), {**info, "held_out_score": score}
+
+    start = (state, state.params, jnp.array(jnp.inf, jnp.float32))
+    (_, params, _), log = jax.lax.scan(advance, start, jax.random.split(key, blocks))
+    return params, log
