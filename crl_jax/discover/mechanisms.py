@@ -1,0 +1,64 @@
+"""The generative model of the representation: one linear Gaussian equation per noise term."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_jax.discover.moments import Moments, apply
+
+
+class Mechanisms(NamedTuple):
+    """In the control, `noise @ h - offset` is standard normal. An intervention swaps one row.
+
+    Attributes:
+        noise: (k, k).
+        offset: (k,).
+        targets: (interventions,), the row that each one swaps, or -1.
+        new_noise: (interventions, k).
+        new_offset: (interventions,).
+    """
+
+    noise: np.ndarray
+    offset: np.ndarray
+    targets: np.ndarray
+    new_noise: np.ndarray
+    new_offset: np.ndarray
+
+    @classmethod
+    def estimate(cls, moments: Moments, noise: np.ndarray, targets: np.ndarray) -> "Mechanisms":
+        """Fit all else by maximum likelihood, given the directions `noise` (k, k)."""
+        kept = moments.pool(np.append(-1, targets) != np.arange(len(noise))[:, None])
+        noise = noise / np.sqrt((apply(kept.cov, noise) * noise).sum(1))[:, None]
+        loadings = np.linalg.inv(noise).T[targets]
+        new = np.linalg.solve(moments.cov[1:], loadings[..., None])[..., 0]
+        new /= np.sqrt((new * loadings).sum(1))[:, None]
+        offset, new_offset = (noise * kept.mean).sum(1), (new * moments.mean[1:]).sum(1)
+        return cls(noise, offset, targets, new, new_offset)
+
+    def unwhitened(self, whitener: np.ndarray, origin: np.ndarray) -> "Mechanisms":
+        """Restate a model of `(h - origin) @ whitener.T` as one of `h`."""
+        noise, new = self.noise @ whitener, self.new_noise @ whitener
+        offset, new_offset = self.offset + noise @ origin, self.new_offset + new @ origin
+        return Mechanisms(noise, offset, self.targets, new, new_offset)
+
+    def equations(self, interventions: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return `noise` (k, k) and `offset` (k,) with all of `interventions` applied."""
+        noise, offset = self.noise.copy(), self.offset.copy()
+        for e in interventions:
+            if self.targets[e] >= 0:
+                noise[self.targets[e]] = self.new_noise[e]
+                offset[self.targets[e]] = self.new_offset[e]
+        return noise, offset
+
+    def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
+        """Draw (n, k) under all of `interventions` at once."""
+        noise, offset = self.equations(interventions)
+        return np.linalg.solve(noise, (rng.standard_normal((n, len(noise))) + offset).T).T
+
+    def log_odds(self, h: np.ndarray) -> np.ndarray:
+        """Map (rows, k) to each intervention's log-density ratio (rows, interventions)."""
+        before = h @ self.noise[self.targets].T - self.offset[self.targets]
+        after = h @ self.new_noise.T - self.new_offset
+        volume = np.abs((self.new_noise * np.linalg.inv(self.noise).T[self.targets]).sum(1))
+        return np.where(self.targets >= 0, np.log(volume) + 0.5 * (before**2 - after**2), 0.0)

@@ -1,0 +1,218 @@
+"""From a representation's moments to latents, targets and a graph."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crl_jax.discover import graph
+from crl_jax.discover.align import Regimes, free_latents, refit, regress
+from crl_jax.discover.crosstalk import Crosstalk, find_overlap
+from crl_jax.discover.mechanisms import Mechanisms
+from crl_jax.discover.moments import Moments, apply, unit
+from crl_jax.discover.targets import Changes, find_noise, group_targets
+
+# The divergence, in nats, below which an intervention's change of covariance may be encoder error.
+_SHIFT_ONLY = 0.012
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A causal reading of a representation `h` of k dimensions, d of them latents.
+
+    Attributes:
+        origin: (k,), the control's mean.
+        unmixing: (k, k). `(h - origin) @ unmixing.T` has the latents, then the context latents.
+        loadings: (d, k), the way back.
+        crosstalk: The correction for latents that the measurements do not separate.
+        targets: (interventions,), the latent of each, or -1.
+        adjacency: (d, d), where [i, j] is the weight of the edge i -> j.
+        scores: (d, d).
+        thresholds: (d,), the score that an edge into each node had to pass.
+        order: The latents, causes first.
+        identified: "graph", "order" or "span".
+        mechanisms: The generative model of `h`.
+    """
+
+    origin: np.ndarray
+    unmixing: np.ndarray
+    loadings: np.ndarray
+    crosstalk: Crosstalk
+    targets: np.ndarray
+    adjacency: np.ndarray
+    scores: np.ndarray
+    thresholds: np.ndarray
+    order: list[int]
+    identified: str
+    mechanisms: Mechanisms
+
+    @property
+    def d(self) -> int:
+        return len(self.adjacency)
+
+    def latents(self, h: np.ndarray) -> np.ndarray:
+        """Map (rows, k) to (rows, d)."""
+        centred = h - self.origin
+        return centred @ self.unmixing[: self.d].T + self.crosstalk.offsets(centred)
+
+    def representation(self, z: np.ndarray) -> np.ndarray:
+        """Map (rows, d) to (rows, k), with the context latents at their control mean."""
+        return self.origin + z @ self.loadings
+
+    def standardised(self, control: np.ndarray) -> "Structure":
+        """Restore mean 0 and variance 1 on `control` (rows, k), which cross-talk disturbs."""
+        if not self.crosstalk.blurred.any():
+            return self
+        z, unmixing = self.latents(control), self.unmixing.copy()
+        unmixing[: self.d] /= z.std(0)[:, None]
+        correction = (self.crosstalk.correction - z.mean(0)) / z.std(0)
+        return replace(
+            self,
+            unmixing=unmixing,
+            loadings=self.loadings * z.std(0)[:, None],
+            crosstalk=self.crosstalk._replace(correction=correction),
+        )
+
+
+def read_structure(
+    moments: Moments,
+    active: np.ndarray,
+    *,
+    n_latents: int | None = None,
+    intervention: str = "perfect",
+    threshold: float | None = None,
+    refine: bool = True,
+) -> Structure:
+    """Find the targets, the latents and the graph.
+
+    Args:
+        moments: Of a representation that is right up to a linear map.
+        active: (interventions,), false for those that do nothing. At least one is true.
+        n_latents: None finds it.
+        threshold: Of the edge scores. None sets it from the data.
+        refine: Fit the latents again under the order, then under the graph.
+    """
+    white = moments.whitened()
+    k = white.mean.shape[1]
+    changes = Changes(white)
+    targets = group_targets(changes, active, n_latents or k, exact=n_latents is not None)
+    d = targets.max() + 1
+    noise, regimes = find_noise(changes, targets), Regimes.of(white, targets)
+    mechanisms = Mechanisms.estimate(white, noise, targets)
+    latents = free_latents(noise, regimes)
+    effects = graph.noise_effects(latents, mechanisms.noise, d)
+    order = graph.causal_order(effects)
+    thresholds = graph.edge_thresholds(effects, order, regimes.cut.count, intervention)
+    if threshold is not None:
+        thresholds = np.full(d, threshold)
+
+    allowed = graph.forward_pairs(order, k)
+    if refine:
+        latents = refit(latents, regimes, allowed)
+    scores = graph.score_edges(latents, regimes, allowed, thresholds)
+    support = np.zeros((k, k), bool)
+    support[:, :d] = scores[:, :d] > thresholds
+    # Context latents have no preferred axes, so a node depends on all of them or on none.
+    support[d:] = support[d:].any(0)
+    directions, blurred = find_overlap(changes, targets, noise)
+    identified = "graph" if intervention == "perfect" else "order"
+    if blurred.all() or _only_shifts(white, mechanisms):
+        identified, support[:] = "span", False
+    elif identified == "order":
+        support[:d, :d] = graph.ancestors(support[:d, :d])
+    elif refine:
+        latents = refit(latents, regimes, support)
+
+    # Cross-talk looks like an edge, so none is claimed where there is some.
+    unclear = np.flatnonzero(blurred)
+    support[unclear], support[:, unclear], latents[unclear] = False, False, directions[unclear]
+    latents = _oriented(latents, white, targets)
+    loadings = np.linalg.pinv(latents).T[:d]
+    loadings[unclear] = latents[unclear]
+    crosstalk = Crosstalk.estimate(white, latents, targets, blurred)
+    weights = regress(regimes.kept.transform(latents).cov, [np.flatnonzero(c) for c in support.T])
+    whitener, origin = moments.whitener(), moments.mean[0]
+    return Structure(
+        origin=origin,
+        unmixing=latents @ whitener,
+        loadings=loadings @ np.linalg.inv(whitener),
+        crosstalk=crosstalk._replace(weights=crosstalk.weights @ whitener),
+        targets=targets,
+        adjacency=weights[:d, :d],
+        scores=scores[:d, :d],
+        thresholds=thresholds,
+        order=order,
+        identified=identified,
+        mechanisms=mechanisms.unwhitened(whitener, origin),
+    )
+
+
+def given_structure(
+    moments: Moments,
+    unmixing: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    threshold: float,
+    identified: str,
+) -> Structure:
+    """Put a method's own latents and weights into the units and form of every result.
+
+    Args:
+        unmixing: (d, d), from the representation to the method's latents.
+        weights: (d, d), where [i, j] belongs to the edge i -> j among those latents.
+    """
+    whitener, white, d = moments.whitener(), moments.whitened(), len(weights)
+    raw = unmixing @ np.linalg.inv(whitener)
+    latents = _oriented(raw, white, targets)
+    scale = (raw * latents).sum(1)
+    weights = weights * scale[:, None] / scale
+    residual_sd = np.linalg.norm((np.eye(d) - weights.T) @ latents, axis=1)
+    scores = np.abs(weights) * residual_sd[:, None] / residual_sd
+    edges = graph.strongest_dag(scores, threshold)
+    mechanisms = Mechanisms.estimate(white, (np.eye(d) - (weights * edges).T) @ latents, targets)
+    if _only_shifts(white, mechanisms):
+        identified = "span"
+    if identified == "order":
+        weights = np.linalg.inv(np.eye(d) - weights * edges)
+        edges = graph.ancestors(edges)
+    return Structure(
+        origin=moments.mean[0],
+        unmixing=latents @ whitener,
+        loadings=np.linalg.pinv(latents @ whitener).T,
+        crosstalk=Crosstalk.none(d, d),
+        targets=targets,
+        adjacency=np.where(edges & (identified != "span"), weights, 0.0),
+        scores=scores,
+        thresholds=np.full(d, threshold),
+        order=np.argsort(graph.ancestors(edges).sum(0), kind="stable").tolist(),
+        identified=identified,
+        mechanisms=mechanisms.unwhitened(whitener, moments.mean[0]),
+    )
+
+
+def without_effects(structure: Structure) -> Structure:
+    """Disown the targets and edges, for data in which no intervention does anything."""
+    none = np.full_like(structure.targets, -1)
+    return replace(
+        structure,
+        targets=none,
+        adjacency=0 * structure.adjacency,
+        identified="span",
+        mechanisms=structure.mechanisms._replace(targets=none),
+    )
+
+
+def _oriented(latents: np.ndarray, white: Moments, targets: np.ndarray) -> np.ndarray:
+    """Give each latent variance 1, and the sign by which its interventions raise it on average."""
+    shift = ((targets == np.arange(len(latents))[:, None]) @ white.mean[1:] * latents).sum(1)
+    return unit(latents) * np.where(shift < 0, -1.0, 1.0)[:, None]
+
+
+def _only_shifts(white: Moments, mechanisms: Mechanisms) -> bool:
+    """Tell whether the interventions move means and leave the covariance as it was."""
+    active, k = mechanisms.targets >= 0, len(mechanisms.noise)
+    loadings = unit(np.linalg.inv(mechanisms.noise).T[mechanisms.targets[active]])
+    cov = white.cov[1:][active]
+    spread, sharpness = (apply(m, loadings) for m in (cov, np.linalg.inv(cov)))
+    change = 0.5 * ((spread * loadings).sum(1) + np.log((sharpness * loadings).sum(1)) - 1)
+    chance = k / 2 * (1 / white.count[1:][active] + 1 / white.count[0])
+    return bool(change.mean() < _SHIFT_ONLY + chance.mean() * (1 + 3 * (2 / k / len(cov)) ** 0.5))
