@@ -1,0 +1,1 @@
+"""Checking, scaling and serving the rows that a user passes in."""

@@ -1,0 +1,179 @@
+"""The front door: a scikit-learn transformer."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import flax.linen as nn
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from crl_jax.checks import check_integer
+from crl_jax.config import Config
+from crl_jax.data.environments import Label
+from crl_jax.fitted import Fitted
+from crl_jax.fitting.pipeline import fit_model
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class CausalRepresentation(TransformerMixin, BaseEstimator):
+    """Latent causal variables and their graph, from a control and several interventions.
+
+    Latents have mean 0 and variance 1 in the control. Each has the sign by which its own
+    interventions raise it, on average.
+
+    Args:
+        method: "hybrid", "contrastive" (the paper's), "vae" or "linear".
+        control: The control's label. It may be left out if the labels are integers with a 0.
+        intervention: "perfect" or "imperfect". It is an assumption that the data cannot confirm.
+        n_latents: "auto" finds which interventions share a target and which do nothing.
+        n_context: Latents that no intervention touches.
+        normalize: None, "log" for log(1 + x), or "counts" to equalise row totals before that.
+        encoder: "auto", "mlp", "conv", "keypoint", or a Flax module from (rows, ...) to
+            (rows, any width). A linear map to the latents is put after it.
+        n_restarts: Networks to train. The best on held-out rows is kept.
+        config: Everything else.
+        random_state: The same integer gives the same result.
+
+    Attributes:
+        environments_: The interventions' labels, sorted.
+        latent_names_: Each latent's name: its interventions, joined by "+".
+        targets_: Each intervention's column of `transform`, or None if it does nothing.
+        adjacency_: (d, d), a DAG. [i, j] is the weight of the edge i -> j, 0 for none.
+        edge_scores_: (d, d), non-negative, without unit, before any threshold.
+        edge_stability_: (d, d), the share of resamples and restarts that keep each edge.
+        graph_: A `networkx.DiGraph` over `latent_names_`.
+        diagnostics_: The verdict and its reasons.
+        history_: The training log, an array per name.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str = "hybrid",
+        control: Label | None = None,
+        intervention: str = "perfect",
+        n_latents: int | Literal["auto"] = "auto",
+        n_context: int | Literal["auto"] = "auto",
+        normalize: str | None = None,
+        encoder: str | nn.Module = "auto",
+        n_restarts: int = 1,
+        config: Config | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.method = method
+        self.control = control
+        self.intervention = intervention
+        self.n_latents = n_latents
+        self.n_context = n_context
+        self.normalize = normalize
+        self.encoder = encoder
+        self.n_restarts = n_restarts
+        self.config = config
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, env: Any = None) -> Self:
+        """Fit to `X`, (rows, features) or (rows, height, width, channels).
+
+        Args:
+            y: Serves as `env` only when that is absent.
+            env: (rows,), each row's environment, as strings or integers.
+
+        Raises:
+            ValueError: For bad input.
+            DivergenceError: If training diverged.
+        """
+        return self._adopt(fit_model(X, y if env is None else env, self.get_params(deep=False)))
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._fitted, structure = fitted, fitted.structure
+        self.environments_ = fitted.labels[1:]
+        self.latent_names_ = fitted.latent_names()
+        targets = [int(target) if target >= 0 else None for target in structure.targets]
+        self.targets_ = dict(zip(self.environments_, targets, strict=True))
+        self.adjacency_ = structure.adjacency
+        self.edge_scores_ = structure.scores
+        self.edge_stability_ = fitted.stability
+        self.diagnostics_ = fitted.diagnostics
+        self.history_ = fitted.history
+        self.n_features_in_ = int(np.prod(fitted.scaler.raw_shape))
+        vars(self).pop("feature_names_in_", None)
+        if fitted.features is not None:
+            self.feature_names_in_ = np.array(fitted.features, object)
+        return self
+
+    @property
+    def _model(self) -> Fitted:
+        if "_fitted" not in vars(self):
+            raise NotFittedError("This model is not fitted yet. Call fit first.")
+        return self._fitted
+
+    @property
+    def graph_(self) -> "nx.DiGraph":
+        import networkx as nx
+
+        names, graph = self._model.latent_names(), nx.DiGraph()
+        graph.add_nodes_from(names)
+        for i, j in np.argwhere(self.adjacency_):
+            graph.add_edge(
+                names[i],
+                names[j],
+                weight=float(self.adjacency_[i, j]),
+                score=float(self.edge_scores_[i, j]),
+                stability=float(self.edge_stability_[i, j]),
+            )
+        return graph
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the latents (rows, d). A DataFrame's columns are matched by name."""
+        return self._model.transform(X)
+
+    def log_odds(self, X: Any) -> np.ndarray:
+        """Return (rows, interventions): each of `environments_` against the control."""
+        return self._model.log_odds(X)
+
+    def inverse_transform(self, Z: Any) -> np.ndarray:
+        """Decode latents (rows, d) into the units of X, with context latents at their mean."""
+        return self._model.inverse_transform(Z)
+
+    def sample(
+        self, n: int, interventions: Sequence[Label] | None = None, random_state: int | None = None
+    ) -> np.ndarray:
+        """Generate `n` rows of X under all of `interventions` at once. None gives the control.
+
+        The rows carry no measurement noise.
+        """
+        check_integer("n", n, 1)
+        if isinstance(interventions, str | int):
+            raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
+        return self._model.sample(n, () if interventions is None else interventions, random_state)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the columns of `transform`."""
+        return np.array(self._model.latent_names(), object)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a safetensors file, atomically. `crl_jax.load` reads it."""
+        from crl_jax.model_file import write_model
+
+        write_model(path, self._model, self.get_params(deep=False))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def load(path: str | os.PathLike[str], *, encoder: nn.Module | None = None) -> CausalRepresentation:
+    """Read a model that `save` wrote. No code is run from the file.
+
+    Args:
+        encoder: The Flax module that it was fitted with, if it was not a built-in one.
+    """
+    from crl_jax.model_file import read_model
+
+    fitted, options = read_model(path, encoder)
+    return CausalRepresentation(**options)._adopt(fitted)

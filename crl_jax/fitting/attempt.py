@@ -1,0 +1,144 @@
+"""One trained network, read out and checked on held-out rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import logsumexp
+
+from crl_jax.architecture import Architecture
+from crl_jax.diagnostics import Evidence
+from crl_jax.discover import evidence
+from crl_jax.discover.linear import unmix_linear
+from crl_jax.discover.moments import Moments
+from crl_jax.discover.structure import Structure, given_structure, read_structure
+from crl_jax.discover.targets import Changes
+from crl_jax.fitting.task import Task
+from crl_jax.fitting.trainer import Trained
+from crl_jax.methods.base import Params
+from crl_jax.programs import network_of
+
+# A method's own weights carry no standard errors, so their threshold is fixed.
+_OWN_EDGE_THRESHOLD = 0.15
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A candidate result.
+
+    Attributes:
+        groups: The representation (rows, k) of each environment, training rows first.
+        held: That of the held-out rows alone.
+        cost: A held-out loss by which attempts of one size are compared.
+    """
+
+    architecture: Architecture
+    trained: Trained
+    structure: Structure
+    evidence: Evidence
+    groups: list[np.ndarray]
+    held: list[np.ndarray]
+    cost: float
+
+
+def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt:
+    """Read a network's causal structure, and gather the evidence on it."""
+    seen, held = task.represent(architecture, trained.params)
+    groups = [np.concatenate(pair) for pair in zip(seen, held, strict=True)]
+    moments = Moments.of(groups)
+    areas, distances = evidence.separation(_honest_log_odds(Moments.of(seen), held))
+    active = evidence.separable(areas, distances) | task.visibly_active
+
+    if task.method == "hybrid":
+        # The latents asked for must come from somewhere, so the clearest interventions count.
+        assumed = active.copy()
+        assumed[np.argsort(-distances - 1e9 * active)[: task.n_latents or 1]] = True
+        structure = read_structure(
+            moments,
+            assumed,
+            n_latents=task.n_latents,
+            intervention=task.intervention,
+            threshold=task.config.edge_threshold,
+            refine=task.config.refine,
+        ).standardised(groups[0])
+    else:
+        structure = _own_structure(task, architecture, trained.params, moments)
+
+    noise = evidence.noise_terms(structure.mechanisms, held)
+    reconstruction, missing, reliability = _decoder_checks(task, architecture, trained, structure)
+    found = Evidence(
+        rows=moments.count,
+        active=active,
+        blurred=(structure.targets >= 0) & structure.crosstalk.blurred[structure.targets],
+        separation=areas,
+        misfit=np.array([evidence.misfit(terms) for terms in noise]),
+        non_gaussianity=np.array([evidence.non_gaussianity(x[:, : structure.d]) for x in noise]),
+        held_rows=np.array([len(terms) for terms in noise]),
+        dimensions=architecture.latents,
+        reconstruction=reconstruction,
+        missing_dimensions=missing,
+        reliability=reliability,
+    )
+    logits = [np.pad(structure.mechanisms.log_odds(h), ((0, 0), (1, 0))) for h in held]
+    contrast = np.mean([(logsumexp(g, axis=1) - g[:, e]).mean() for e, g in enumerate(logits)])
+    cost = contrast + architecture.latents * found.flaw + 0.5 * np.log((reconstruction or 0) + 1e-3)
+    if "held_out_score" in trained.history:
+        cost = np.nanmin(trained.history["held_out_score"])
+    return Attempt(architecture, trained, structure, found, groups, held, float(cost))
+
+
+def _honest_log_odds(seen: Moments, held: list[np.ndarray]) -> list[np.ndarray]:
+    """Score held-out rows by each intervention's best one-node change, fitted to training rows."""
+    white, whitener = seen.whitened(), seen.whitener()
+    changes = Changes(white)
+    old = changes.candidates[changes.gains.argmax(0), np.arange(len(held) - 1)]
+    new = np.linalg.solve(white.cov[1:], old[..., None])[..., 0]
+    new /= np.sqrt((new * old).sum(1))[:, None]
+    centre = (new * white.mean[1:]).sum(1)
+    whitened = ((h - seen.mean[0]) @ whitener.T for h in held)
+    return [(h @ old.T) ** 2 - (h @ new.T - centre) ** 2 for h in whitened]
+
+
+def _own_structure(
+    task: Task, architecture: Architecture, params: Params, moments: Moments
+) -> Structure:
+    """Keep a baseline's own latents and read-out."""
+    d = architecture.latents
+    unmixing, targets = np.eye(d), np.arange(d)
+    identified = "graph" if task.intervention == "perfect" else "order"
+    if task.method == "contrastive":
+        weights = np.array(params["head"]["params"]["mechanisms"]["weights"], float) * (
+            1 - np.eye(d)
+        )
+    elif task.method == "linear":
+        unmixing, weights = unmix_linear(moments.whitened().cov)
+        unmixing = unmixing @ moments.whitener()
+    else:
+        # A VAE has no graph. Each intervention is credited to a latent that it moves much.
+        variance = moments.cov.diagonal(axis1=1, axis2=2) + 1e-12
+        moved = (moments.mean[1:] - moments.mean[0]) ** 2 / variance[0]
+        moved += np.log(variance[1:] / variance[0]) ** 2
+        targets, (matched, partners) = moved.argmax(1), linear_sum_assignment(-moved)
+        targets[matched] = partners
+        weights, identified = np.zeros((d, d)), "span"
+    threshold = task.config.edge_threshold
+    threshold = _OWN_EDGE_THRESHOLD if threshold is None else threshold
+    return given_structure(moments, unmixing, targets, weights, threshold, identified)
+
+
+def _decoder_checks(
+    task: Task, architecture: Architecture, trained: Trained, structure: Structure
+) -> tuple[float | None, int, float | None]:
+    """Return a table's reconstruction error, its missing dimensions and the latents' reliability."""
+    if not (architecture.has_decoder and task.is_table):
+        return None, 0, None
+    network, params = network_of(architecture), trained.params
+    x = task.sample(task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
+    rows = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
+    h = network.encode(params, rows)
+    residual = rows - network.decode(params, h)
+    # Shuffling each column's residuals makes noise like the real one that the encoder has not seen.
+    noise = np.random.default_rng(task.seed).permuted(residual, axis=0)
+    moved = structure.latents(network.encode(params, rows + noise)) - structure.latents(h)
+    reliability = float(np.mean(1 / np.sqrt(1 + (moved.clip(-3, 3) ** 2).mean(0))))
+    return float((residual**2).mean()), evidence.missing_dimensions(residual), reliability
