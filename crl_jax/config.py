@@ -1,7 +1,10 @@
 """Settings, and the one home of their defaults."""
 
+import difflib
+import json
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -93,6 +96,8 @@ class Config:
             raise ValueError("validation_fraction must be above 0 and at most 0.5.")
         if self.steps and self.epochs:
             raise ValueError("Give steps or epochs, not both.")
+        for name in ("warm_start", "refine"):
+            check_choice(name, getattr(self, name), (True, False))
         check_integer("max_repairs", self.max_repairs, 0)
         check_integer("image_size", self.image_size, 8, 256)
         check_integer("device_bytes", self.device_bytes, 1)
@@ -100,6 +105,31 @@ class Config:
     def held_out_fraction(self, method: str) -> float:
         """Return the share of rows to hold out. The paper's is a fifth."""
         return self.validation_fraction or (0.2 if method == "contrastive" else 0.1)
+
+
+def parse_value(text: str) -> Any:
+    """Read a number, true, false or null from a flag. Anything else stays text."""
+    try:
+        return json.loads(text.strip().lower())
+    except ValueError:
+        return text.strip()
+
+
+def check_setting(name: str, known: Iterable[str]) -> None:
+    if name not in (known := list(known)):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(known)}."
+        raise ValueError(f"Unknown setting {name!r}. {hint}")
+
+
+def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read fields of `Config` from texts such as "steps=500"."""
+    settings = {}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        check_setting(name, (field.name for field in fields(Config)))
+        settings[name] = value if name == "checkpoint_dir" else parse_value(value)
+    return settings
 
 
 class Plan(NamedTuple):
@@ -159,7 +189,7 @@ def _table_defaults(method: str, problem: Problem) -> dict[str, Any]:
             "hidden": 128,
             "decoder_hidden": 128,
             "learning_rate": 5e-3,
-            "reconstruction_weight": 5.0 * problem.latents,
+            "reconstruction_weight": 30.0 * problem.latents,
             "likelihood_weight": 1.0,
         }
     # With few rows the classifier learns them by heart, so it gets less say and less time.
@@ -188,6 +218,6 @@ def _image_defaults(method: str, problem: Problem) -> dict[str, Any]:
         "learning_rate": 1e-2 if keypoints else 3e-3,
         "weight_decay": 0.0 if keypoints else 0.1,
         "contrast_weight": 1.0,
-        "reconstruction_weight": 25.0 * problem.latents if method == "vae" else 1.0,
+        "reconstruction_weight": 230.0 * problem.latents if method == "vae" else 1.0,
         "likelihood_weight": 1.0,
     }

@@ -23,7 +23,9 @@ class Source:
 
     def __init__(self, X: Any, columns: list[str] | None = None) -> None:
         """With `columns`, a DataFrame's columns are picked by those names."""
-        self.names: list[str] | None = None
+        self.names: list[str] | None = (
+            getattr(X, "feature_names", None) if not hasattr(X, "iloc") else None
+        )
         if hasattr(X, "iloc") and hasattr(X, "columns"):
             X = self._from_frame(X, columns)
         if sparse.issparse(X):

@@ -53,6 +53,10 @@ class TableScaler:
         scores /= self.scale[self.kept].astype(dtype)
         return np.clip(scores, -_CLIP, _CLIP, out=scores).astype(np.float32, copy=False)
 
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Map (rows, features) to every column's standard scores (rows, features)."""
+        return self.standardise(rows)[:, self.origin] * np.sign(self.scale).astype(np.float32)
+
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, features) to (rows, *shape)."""
         scores = self.standardise(rows)

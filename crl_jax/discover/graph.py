@@ -4,8 +4,9 @@ import numpy as np
 
 from crl_jax.discover.align import Regimes
 
-# Encoder error alone is significant in a large sample, so an edge must also be this strong.
-_WEAKEST_EDGE = {"perfect": 0.09, "imperfect": 0.07}
+# Encoder error alone is significant in a large sample, so a score's error is at least this.
+# Imperfect interventions give fainter scores, and a false edge there is mostly a true ancestor.
+_SMALLEST_ERROR = {"perfect": 0.034, "imperfect": 0.026}
 _LARGEST_BIAS = 0.06
 
 
@@ -57,7 +58,7 @@ def edge_thresholds(
     spread = 1.48 * np.median(backward) if d > 1 else 0.0
     bias = np.clip(spread**2 - np.median(1 / rows), 0, _LARGEST_BIAS**2)
     quantile = np.sqrt(2 * np.log(max(d * (d - 1) / 2, 20)) + 1)
-    return np.maximum(_WEAKEST_EDGE[intervention], quantile * np.sqrt(1 / rows + bias))
+    return quantile * np.maximum(_SMALLEST_ERROR[intervention], np.sqrt(1 / rows + bias))
 
 
 def score_edges(

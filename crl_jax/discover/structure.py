@@ -75,7 +75,7 @@ class Structure:
 
 def read_structure(
     moments: Moments,
-    active: np.ndarray,
+    active: np.ndarray | None = None,
     *,
     n_latents: int | None = None,
     intervention: str = "perfect",
@@ -86,13 +86,14 @@ def read_structure(
 
     Args:
         moments: Of a representation that is right up to a linear map.
-        active: (interventions,), false for those that do nothing. At least one is true.
+        active: (interventions,), false for those that do nothing. None has all active.
         n_latents: None finds it.
         threshold: Of the edge scores. None sets it from the data.
         refine: Fit the latents again under the order, then under the graph.
     """
     white = moments.whitened()
     k = white.mean.shape[1]
+    active = np.ones(len(white.count) - 1, bool) if active is None else active
     changes = Changes(white)
     targets = group_targets(changes, active, n_latents or k, exact=n_latents is not None)
     d = targets.max() + 1

@@ -3,23 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp
 
 from crl_jax.architecture import Architecture
 from crl_jax.diagnostics import Evidence
-from crl_jax.discover import evidence
-from crl_jax.discover.linear import unmix_linear
+from crl_jax.discover import baselines, evidence
 from crl_jax.discover.moments import Moments
-from crl_jax.discover.structure import Structure, given_structure, read_structure
+from crl_jax.discover.structure import Structure, read_structure
 from crl_jax.discover.targets import Changes
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
-from crl_jax.methods.base import Params
 from crl_jax.programs import network_of
-
-# A method's own weights carry no standard errors, so their threshold is fixed.
-_OWN_EDGE_THRESHOLD = 0.15
 
 
 @dataclass(frozen=True)
@@ -49,6 +43,7 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
     areas, distances = evidence.separation(_honest_log_odds(Moments.of(seen), held))
     active = evidence.separable(areas, distances) | task.visibly_active
 
+    threshold = task.config.edge_threshold
     if task.method == "hybrid":
         # The latents asked for must come from somewhere, so the clearest interventions count.
         assumed = active.copy()
@@ -58,11 +53,16 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
             assumed,
             n_latents=task.n_latents,
             intervention=task.intervention,
-            threshold=task.config.edge_threshold,
+            threshold=threshold,
             refine=task.config.refine,
         ).standardised(groups[0])
+    elif task.method == "contrastive":
+        weights = trained.params["head"]["params"]["mechanisms"]["weights"]
+        structure = baselines.contrastive_structure(moments, weights, task.intervention, threshold)
+    elif task.method == "linear":
+        structure = baselines.linear_structure(moments, task.intervention, threshold)
     else:
-        structure = _own_structure(task, architecture, trained.params, moments)
+        structure = baselines.vae_structure(moments)
 
     noise = evidence.noise_terms(structure.mechanisms, held)
     reconstruction, missing, reliability = _decoder_checks(task, architecture, trained, structure)
@@ -97,33 +97,6 @@ def _honest_log_odds(seen: Moments, held: list[np.ndarray]) -> list[np.ndarray]:
     centre = (new * white.mean[1:]).sum(1)
     whitened = ((h - seen.mean[0]) @ whitener.T for h in held)
     return [(h @ old.T) ** 2 - (h @ new.T - centre) ** 2 for h in whitened]
-
-
-def _own_structure(
-    task: Task, architecture: Architecture, params: Params, moments: Moments
-) -> Structure:
-    """Keep a baseline's own latents and read-out."""
-    d = architecture.latents
-    unmixing, targets = np.eye(d), np.arange(d)
-    identified = "graph" if task.intervention == "perfect" else "order"
-    if task.method == "contrastive":
-        weights = np.array(params["head"]["params"]["mechanisms"]["weights"], float) * (
-            1 - np.eye(d)
-        )
-    elif task.method == "linear":
-        unmixing, weights = unmix_linear(moments.whitened().cov)
-        unmixing = unmixing @ moments.whitener()
-    else:
-        # A VAE has no graph. Each intervention is credited to a latent that it moves much.
-        variance = moments.cov.diagonal(axis1=1, axis2=2) + 1e-12
-        moved = (moments.mean[1:] - moments.mean[0]) ** 2 / variance[0]
-        moved += np.log(variance[1:] / variance[0]) ** 2
-        targets, (matched, partners) = moved.argmax(1), linear_sum_assignment(-moved)
-        targets[matched] = partners
-        weights, identified = np.zeros((d, d)), "span"
-    threshold = task.config.edge_threshold
-    threshold = _OWN_EDGE_THRESHOLD if threshold is None else threshold
-    return given_structure(moments, unmixing, targets, weights, threshold, identified)
 
 
 def _decoder_checks(

@@ -1,0 +1,1 @@
+"""Measurements of accuracy, speed and memory. Run them from a checkout."""

@@ -1,0 +1,134 @@
+"""The accuracy tables of docs/results.md, by --suite. Run again, a suite goes on where it stopped."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from absl import flags
+
+from benchmarks import properties
+from crl_jax import Config
+from crl_jax.simulate import Design
+from experiments.launch import FLAGS, launch, seeds
+from experiments.results import Results, cell, markdown
+from experiments.runs import run_table
+
+SMALL = Design(d=5, dim_x=20)
+ROWS = {
+    "The paper's setting": Design(),
+    "d = 5, p = 20": SMALL,
+    "waves": Design(mixing="waves"),
+    "bumps": Design(mixing="bumps"),
+    "No shifts, new variances U[3, 6]": Design(shift=(0.0, 0.0), new_variance=(3.0, 6.0)),
+    "Noise of 0.3 sd per feature": Design(noise=0.3),
+    "n = 500": Design(n=500),
+}
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "Everything": {},
+    "No contrast": {"contrast_weight": 0.0},
+    "No likelihood": {"likelihood_weight": 0.0},
+    "Contrast alone": {"likelihood_weight": 0.0, "reconstruction_weight": 0.0},
+    "No warm start": {"warm_start": False},
+    "No refit under the graph": {"refine": False},
+    "A fixed threshold of 0.125": {"edge_threshold": 0.125},
+}
+Table = Iterator[list[Any]]
+
+
+def rows(results: Results) -> Table:
+    yield ["Data", *(f"{method}: {name}" for method in FLAGS.method for name in ("MCC", "shd"))]
+    for name, design in ROWS.items():
+        runs = [
+            [run_table(results, design, m, s, Config()) for m in FLAGS.method] for s in seeds(5)
+        ]
+        by_method = zip(*runs, strict=True)
+        yield [name, *(c for own in by_method for c in (cell(own, "mcc"), cell(own, "shd", 1)))]
+
+
+def ablation(results: Results) -> Table:
+    """Repairs are off throughout, or they would hide what a part does."""
+    names = ["d = 5, p = 20", "bumps", "No shifts, new variances U[3, 6]"]
+    configs = [Config(max_repairs=0, **change) for change in ABLATIONS.values()]
+    runs = [
+        [[run_table(results, ROWS[name], "hybrid", s, c) for c in configs] for s in seeds(2)]
+        for name in names
+    ]
+    yield ["Variant (MCC, shd)", *names]
+    for i, variant in enumerate(ABLATIONS):
+        own = [[per_seed[i] for per_seed in per_design] for per_design in runs]
+        yield [variant, *(f"{cell(r, 'mcc')}, {cell(r, 'shd', 1)}" for r in own)]
+
+
+def optima(results: Results) -> Table:
+    runs = [run_table(results, SMALL, "hybrid", seed, Config()) for seed in seeds(30)]
+    yield ["Seeds", "MCC", "Lowest MCC", "shd"]
+    yield [len(runs), cell(runs, "mcc"), f"{min(r['mcc'] for r in runs):.3f}", cell(runs, "shd", 1)]
+
+
+def linear(results: Results) -> Table:
+    design = replace(SMALL, mixing="linear", n=50_000, new_variance=(4.0, 6.0))
+    runs = [run_table(results, design, "linear", seed, Config()) for seed in seeds(5)]
+    yield ["Seeds", "MCC", "shd"]
+    yield [len(runs), cell(runs, "mcc"), cell(runs, "shd", 1)]
+
+
+def verdict(results: Results) -> Table:
+    """Fit good and bad designs, and count the verdicts by how well each fit really did."""
+    base = Design(d=5, dim_x=50, n=3000)
+    weak = {"shift": (0.0, 0.15), "variance": (1.0, 1.0), "new_variance": (1.0, 1.1), "degree": 0.3}
+    cases: list[tuple[Design, dict[str, Any]]] = [
+        (base, {}),
+        (replace(base, mixing="waves"), {}),
+        (replace(base, mixing="linear", noise=0.3), {}),
+        (replace(base, noise=0.3), {}),
+        (replace(base, mixing="bumps"), {}),
+        (replace(base, n=600), {}),
+        (replace(base, noise=2.5), {}),
+        (replace(base, mixing="waves", noise=1.5), {}),
+        (replace(base, intervention="shift"), {}),
+        (replace(base, **weak), {}),  # type: ignore[arg-type]
+        (replace(base, mixing="waves", variance=(12.0, 16.0)), {}),
+        (replace(base, n=40), {}),
+        (replace(base, mixing="bumps"), {"steps": 100, "learning_rate": 1e-4}),
+    ]
+    runs = [
+        run_table(results, design, "hybrid", seed, Config(**change))
+        for design, change in cases
+        for seed in seeds(5)
+    ]
+    bands: dict[str, Callable[[dict[str, Any]], bool]] = {
+        "MCC < 0.8": lambda run: run["mcc"] < 0.8,
+        "0.8 to 0.97": lambda run: 0.8 <= run["mcc"] <= 0.97,
+        "MCC > 0.97": lambda run: run["mcc"] > 0.97,
+    }
+    yield ["Fits", "ok", "doubtful", "failed", "shd of those called ok"]
+    for name, inside in bands.items():
+        counts = Counter(run["verdict"] for run in runs if inside(run))
+        trusted = [run for run in runs if inside(run) and run["verdict"] == "ok"]
+        yield [name, counts["ok"], counts["doubtful"], counts["failed"], cell(trusted, "shd", 1)]
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        rows, ablation, optima, linear, verdict, properties.targets, properties.imperfect,
+        properties.combinations,
+    )
+}  # fmt: skip
+
+
+def main() -> None:
+    if unknown := set(FLAGS.suite) - set(SUITES):
+        raise ValueError(f"Unknown suite {unknown.pop()!r}. Choose from {', '.join(SUITES)}.")
+    results = Results(FLAGS.out)
+    for name in FLAGS.suite:
+        header, *body = SUITES[name](results)
+        print(f"\n## {name}\n\n{markdown(header, body)}", flush=True)
+
+
+if __name__ == "__main__":
+    flags.DEFINE_list("suite", list(SUITES), "The tables to build.")
+    flags.DEFINE_list("method", ["hybrid", "contrastive"], "The methods of the suite `rows`.")
+    FLAGS.set_default("out", "results/accuracy")
+    launch(main)

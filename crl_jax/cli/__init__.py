@@ -1,0 +1,106 @@
+"""The `crl-jax` command: its arguments and exit codes. `commands` does the work."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from crl_jax import __version__
+
+_EXIT_CODES = (
+    "Exit codes: 0 done, whatever the verdict; 1 training diverged; 2 bad input; 130 interrupted."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+
+
+def _count(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="crl-jax",
+        description="Latent causal variables and their graph, from a control and interventions.",
+        epilog=_EXIT_CODES,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, out: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
+        )
+        sub.add_argument("--out", type=Path, required=True, metavar=out, help="where to write")
+        sub.add_argument("--overwrite", action="store_true", help="replace existing outputs")
+        return sub
+
+    add = command("simulate", "Write a data set whose truth is known.", "DIR").add_argument
+    add("--d", type=int, default=10, help="latents (default 10)")
+    add("--dim_x", type=int, help="features (default 10 per latent)")
+    add("--n", type=int, default=10_000, help="rows per environment (default 10000)")
+    add("--mixing", default="mlp", help="mlp (default), linear, waves or bumps")
+    add("--intervention", default="perfect", help="perfect (default), imperfect or shift")
+    add("--noise", type=float, default=0.0, help="in standard deviations of each feature")
+    add("--seed", type=int, default=0, help="default 0")
+
+    fit = command("fit", "Fit a model, and write its latents, graph and report.", "DIR")
+    transform = command("transform", "Write the latents of new rows, as CSV.", "FILE")
+    transform.add_argument("model", type=Path, metavar="MODEL", help="a model.safetensors")
+    for sub in (fit, transform):
+        sub.add_argument(
+            "data",
+            type=Path,
+            nargs="+",
+            metavar="DATA",
+            help="one table with a column of labels, or one file or image folder per environment "
+            "(CSV, TSV, either gzipped, Parquet, npz, h5ad)",
+        )
+        sub.add_argument("--env", metavar="COLUMN", help="the labels (default: environment or env)")
+    add = fit.add_argument
+    add("--control", metavar="LABEL", help="the control's label (default 0)")
+    add("--features", type=_names, metavar="A,B", help="columns or patterns such as 'ir_*'")
+    add("--method", default="hybrid", help="hybrid (default), contrastive, vae or linear")
+    add("--intervention", default="perfect", help="your assumption: perfect (default) or imperfect")
+    add("--n_latents", type=_count, default="auto", help="auto (default) or a number")
+    add(
+        "--n_context",
+        type=_count,
+        default="auto",
+        help="untouched latents: auto (default) or a number",
+    )
+    add("--normalize", choices=["none", "log", "counts"], default="none", help="default none")
+    add("--encoder", default="auto", help="auto (default), mlp, conv or keypoint")
+    add("--n_restarts", type=int, default=3, help="networks to train (default 3)")
+    add("--config", type=_names, default=[], metavar="NAME=VALUE,...", help="fields of Config")
+    add("--seed", "--random_state", dest="random_state", type=int, default=0, help="default 0")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit code."""
+    arguments = _parser().parse_args(argv)
+    try:
+        # Imported late, so that --help does not wait for JAX.
+        from crl_jax.cli import commands
+        from crl_jax.fitting.trainer import DivergenceError
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            try:
+                commands.run(arguments)
+            except (ValueError, OSError, DivergenceError) as error:
+                print(f"error: {error}", file=sys.stderr)
+                return 1 if isinstance(error, DivergenceError) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,109 @@
+"""Plots, drawn on axes that the caller owns."""
+
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyArrowPatch
+
+BLUE, RED, GREY = "#1f5f9e", "#c2410c", "#6b7280"
+STYLE = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def short(name: object, length: int = 24) -> str:
+    text = "".join(c if c.isprintable() else " " for c in str(name))
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def layers(adjacency: np.ndarray) -> np.ndarray:
+    """Place the nodes of a DAG (d, d) with causes above effects, as (d, 2) within the unit square."""
+    rows = [
+        generation[start : start + 5]
+        for generation in nx.topological_generations(nx.DiGraph(adjacency != 0))
+        for start in range(0, len(generation), 5)
+    ]
+    places = np.zeros((len(adjacency), 2))
+    for level, row in enumerate(rows):
+        # Staggering the rows keeps an edge that skips one from passing through its nodes.
+        stagger = 0.3 * (-1) ** level * (len(rows) > 2)
+        places[row, 0] = (np.arange(len(row)) + 0.5 + stagger) / len(row)
+        places[row, 1] = 1 - (level + 0.5) / len(rows)
+    return places
+
+
+def draw_graph(
+    axes: Axes,
+    adjacency: np.ndarray,
+    names: Sequence[object],
+    places: np.ndarray,
+    stability: np.ndarray | None = None,
+) -> None:
+    """Draw positive edges in blue and negative ones in orange. Unstable ones are dashed."""
+    box = {"boxstyle": "round,pad=0.4", "facecolor": "#f3f4f6", "edgecolor": GREY}
+    nodes = [
+        axes.text(x, y, short(name), ha="center", va="center", bbox=box)
+        for name, (x, y) in zip(names, places, strict=True)
+    ]
+    for i, j in np.argwhere(adjacency):
+        axes.add_patch(
+            FancyArrowPatch(
+                places[i],
+                places[j],
+                arrowstyle="-|>",
+                connectionstyle="arc3,rad=0.12",
+                mutation_scale=13,
+                patchA=nodes[i].get_bbox_patch(),
+                patchB=nodes[j].get_bbox_patch(),
+                color=BLUE if adjacency[i, j] > 0 else RED,
+                linewidth=0.7 + 1.8 * min(abs(adjacency[i, j]), 1),
+                linestyle="--" if stability is not None and stability[i, j] < 0.8 else "-",
+                zorder=4,
+            )
+        )
+    axes.set(xlim=(-0.05, 1.05), ylim=(0, 1))
+    axes.axis("off")
+
+
+def draw_distributions(
+    axes: Axes, groups: Sequence[np.ndarray], labels: Sequence[object], own: Sequence[bool]
+) -> None:
+    """Draw one latent by environment: the control filled, and its `own` interventions in colour."""
+    bounds = np.array([np.quantile(group, [0.005, 0.995]) for group in groups])
+    edges = np.linspace(bounds.min() - 0.1, bounds.max() + 0.1, 41)
+    handles, names, colours = [], [], iter([BLUE, RED, "#15803d", "#7e22ce"] * len(groups))
+    for e, group in enumerate(groups):
+        density = np.histogram(group, edges)[0] / len(group) / np.diff(edges)
+        if e == 0:
+            line = axes.stairs(density, edges, fill=True, color="#d1d5db", zorder=0)
+        elif own[e - 1]:
+            line = axes.stairs(density, edges, color=next(colours), linewidth=1.8, zorder=2)
+        else:
+            axes.stairs(density, edges, color=GREY, linewidth=0.5, alpha=0.6, zorder=1)
+            continue
+        handles.append(line)
+        names.append(short(labels[e]))
+    axes.legend(handles[:7], names[:7], frameon=False, loc="upper left", bbox_to_anchor=(0.98, 1))
+    axes.set(yticks=[], xlabel="Standard deviations of the control")
+
+
+def draw_drivers(axes: Axes, correlation: np.ndarray, names: Sequence[object]) -> None:
+    """Draw the features whose `correlation` (features,) with a latent is strongest."""
+    top = np.argsort(np.abs(correlation))[-8:]
+    axes.barh(range(len(top)), correlation[top], color=np.where(correlation[top] > 0, BLUE, RED))
+    axes.set_yticks(range(len(top)), [short(names[j]) for j in top])
+    axes.set(xlim=(-1, 1), xlabel="Correlation with the latent")
+
+
+def draw_image(axes: Axes, image: np.ndarray, low: float, high: float) -> None:
+    """Draw (height, width, channels), whose values run from `low` to `high`."""
+    shown = image[..., :3] if image.shape[-1] >= 3 else image[..., 0]
+    axes.imshow(((shown - low) / (high - low)).clip(0, 1), cmap="gray", vmin=0, vmax=1)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=GREY)

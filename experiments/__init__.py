@@ -1,0 +1,1 @@
+"""The experiments. They run from a checkout, as `python -m experiments.<name>`."""

@@ -1,0 +1,45 @@
+"""What every experiment's command line shares."""
+
+import sys
+from collections.abc import Callable
+
+from absl import app, flags
+
+from crl_jax import DivergenceError, runtime
+from crl_jax.checks import check_integer
+
+flags.DEFINE_string("out", None, "A folder for results.jsonl and the figures.")
+flags.DEFINE_integer("seeds", None, "How many seeds to run.", lower_bound=1)
+flags.DEFINE_integer("first_seed", 0, "The first of them.", lower_bound=0)
+flags.DEFINE_enum("platform", None, runtime.PLATFORMS, "Fail unless JAX computes on this.")
+FLAGS = flags.FLAGS
+
+
+def seeds(default: int = 1) -> range:
+    check_integer("first_seed", FLAGS.first_seed, 0, 2**30)
+    return range(FLAGS.first_seed, FLAGS.first_seed + (FLAGS.seeds or default))
+
+
+def launch(main: Callable[[], None], prepare: Callable[[], None] = lambda: None) -> None:
+    """Run `main`, and turn bad input into a short error. `prepare` runs before JAX starts."""
+
+    def guarded(argv: list[str]) -> None:
+        try:
+            if argv[1:]:
+                raise ValueError(
+                    f"Unexpected argument {argv[1]!r}. Flags are written --name=value."
+                )
+            runtime.choose_platform(FLAGS.platform)
+            runtime.use_compilation_cache()
+            prepare()
+            runtime.require_platform(FLAGS.platform)
+            main()
+        except (ValueError, OSError, DivergenceError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(1 if isinstance(error, DivergenceError) else 2)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    # absl would raise every library's log to INFO, which drowns the results.
+    FLAGS.set_default("verbosity", -1)
+    app.run(guarded)

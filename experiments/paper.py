@@ -1,0 +1,43 @@
+"""The figures of Buchholz, Rajendran et al. (NeurIPS 2023), and tables that set ours beside them."""
+
+from collections.abc import Sequence
+
+from crl_jax.simulate import Design
+from experiments.results import METRICS, Record, markdown, metric_cells
+
+# SHD (of the top k weights), AUROC, MCC and R².
+PUBLISHED: dict[Design | int, dict[str, str]] = {
+    Design(d=5, dim_x=20): {
+        "contrastive": "1.8 ± 0.5, 0.97 ± 0.01, 0.97 ± 0.00, 0.96 ± 0.00",
+        "vae": "10.0 ± 0.0, 0.50 ± 0.00, 0.48 ± 0.03, 0.57 ± 0.07",
+        "linear": "10.6 ± 1.9, 0.48 ± 0.11, 0.32 ± 0.03, 0.34 ± 0.06",
+    },
+    Design(d=10, dim_x=100): {
+        "contrastive": "1.6 ± 0.5, 1.00 ± 0.00, 0.98 ± 0.00, 0.97 ± 0.00",
+        "vae": "18.6 ± 0.9, 0.50 ± 0.00, 0.62 ± 0.02, 0.78 ± 0.01",
+        "linear": "28.4 ± 2.1, 0.51 ± 0.04, 0.17 ± 0.03, 0.13 ± 0.03",
+    },
+    2: {
+        "contrastive": "1.4 ± 0.4, 0.95 ± 0.03, 0.87 ± 0.03, 0.84 ± 0.03",
+        "vae": "6.0 ± 0.0, 0.50 ± 0.00, 0.19 ± 0.06, 0.16 ± 0.08",
+    },
+    5: {
+        "contrastive": "2.0 ± 0.3, 1.00 ± 0.00, 0.94 ± 0.01, 0.91 ± 0.01",
+        "vae": "18.6 ± 0.9, 0.50 ± 0.00, 0.31 ± 0.02, 0.36 ± 0.03",
+    },
+    10: {
+        "contrastive": "11.0 ± 3.3, 0.98 ± 0.02, 0.89 ± 0.01, 0.83 ± 0.01",
+        "vae": "37.2 ± 3.1, 0.50 ± 0.00, 0.22 ± 0.01, 0.33 ± 0.02",
+    },
+}
+
+
+def table(setting: Design | int, records: Sequence[Record]) -> str:
+    """Tabulate each method's runs, then the paper's rows for this design or number of balls."""
+    rows = []
+    for method in dict.fromkeys(record["method"] for record in records):
+        own = [record for record in records if record["method"] == method]
+        rows.append([method, str(len(own)), *metric_cells(own)])
+    for method, figures in PUBLISHED.get(setting, {}).items():
+        rows.append([f"paper: {method}", "-", "-", *figures.split(", "), "-"])
+    return markdown(["method", "seeds", *METRICS], rows)

@@ -1,0 +1,62 @@
+"""Joining the other hosts, and deciding how much each device takes on."""
+
+import os
+import socket
+import time
+
+import jax
+
+_MOST_RUNS_PER_DEVICE = 64
+
+
+def _await_coordinator(host: str, port: int, timeout: int) -> None:
+    # JAX aborts the process, with no Python error, when nobody answers.
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            socket.create_connection((host.strip("[]"), port), timeout=timeout).close()
+            return
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise ValueError(
+                    f"The coordinator at {host}:{port} did not answer in {timeout} s ({error}). "
+                    "Start process 0 there, or correct --coordinator."
+                ) from None
+            time.sleep(0.2)
+
+
+def join(coordinator: str, processes: int | None, process: int | None, timeout: int) -> None:
+    """Start `jax.distributed`. With "auto", JAX reads a TPU pod's or Slurm's environment."""
+    if coordinator == "auto":
+        jax.distributed.initialize(initialization_timeout=timeout)
+        return
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError(f"--coordinator must be HOST:PORT or auto, not {coordinator!r}.")
+    if processes is None or process is None or not 0 <= process < processes:
+        raise ValueError("--coordinator needs --num_processes, and a --process_id below it.")
+    if process:
+        _await_coordinator(host, int(port), timeout)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process,
+        cluster_detection_method="deactivate",
+        initialization_timeout=timeout,
+        # By default it would listen on every interface.
+        coordinator_bind_address=coordinator,
+    )
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def runs_per_device(runs: int, run_bytes: int) -> int:
+    """Fill half an accelerator's memory, in equal batches. A CPU gains nothing from batching."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if jax.default_backend() == "cpu" or not memory:
+        return 1
+    most = max(min(memory // 2 // run_bytes, _MOST_RUNS_PER_DEVICE), 1)
+    each = -(-runs // jax.device_count())
+    return -(-each // -(-each // most))
