@@ -164,7 +164,7 @@ def make_plan(config: Config, method: str, problem: Problem) -> Plan:
 def repair_plan(plan: Plan) -> Plan:
     """Return a longer, hotter plan, which shakes a folded representation loose."""
     hyper = plan.hyper._replace(
-        learning_rate=2.5 * plan.hyper.learning_rate,
+        learning_rate=2 * plan.hyper.learning_rate,
         reconstruction_weight=0.7 * plan.hyper.reconstruction_weight,
     )
     return plan._replace(steps=2 * plan.steps, hyper=hyper)
@@ -174,7 +174,7 @@ def _table_defaults(method: str, problem: Problem) -> dict[str, Any]:
     size = max(problem.latents / 10, 1.0)
     if method == "contrastive":
         return {
-            "steps": 100 * round(70 * size**0.5),
+            "steps": 200 * round(35 * size**0.5),
             "batch_size": 512,
             "hidden": 512,
             "decoder_hidden": 0,
@@ -194,15 +194,19 @@ def _table_defaults(method: str, problem: Problem) -> dict[str, Any]:
         }
     # With few rows the classifier learns them by heart, so it gets less say and less time.
     plenty = min(problem.rows / problem.environments / 9000, 1.0) ** 0.5
+    # Few features make steps cheap and folds likely. With plenty of rows, little can overfit.
+    narrow = min(max(100 / problem.shape[0], 1.0), 5.0) ** (plenty**2)
+    # The decoder grows fastest: the likelihood is only as good as its tangents.
+    growth = min(size**0.86, 4.0)
     return {
-        "steps": 100 * round(30 * max(plenty, 0.5) * size**0.7),
-        "batch_size": max(128 * min(size, 2), 2 * problem.environments),
-        "hidden": 32 * round(4 * size**0.6),
-        "decoder_hidden": 32 * round(5 * size**0.75),
-        "learning_rate": 0.012 / size**0.5,
-        "weight_decay": 0.2 / plenty,
-        "contrast_weight": 2.5 * plenty * size**0.7,
-        "reconstruction_weight": max(2.0 * min(problem.latents, 15), 14.0),
+        "steps": 200 * round(13 * max(plenty, 0.6) * size**0.22 * narrow**0.4),
+        "batch_size": max(128 * growth, 2 * problem.environments),
+        "hidden": 32 * round(4 * growth),
+        "decoder_hidden": 32 * round(5 * growth**1.34),
+        "learning_rate": 0.013 * narrow**0.25 / growth,
+        "weight_decay": 0.2 / plenty / narrow,
+        "contrast_weight": 2.5 * plenty * size**0.72,
+        "reconstruction_weight": max(2.0 * min(problem.latents, 10), 14.0) * size**0.15,
         "likelihood_weight": 0.4,
     }
 
@@ -211,7 +215,7 @@ def _image_defaults(method: str, problem: Problem) -> dict[str, Any]:
     keypoints = problem.encoder == "keypoint"
     widths = {"keypoint": max(problem.latents + 4, 8), "conv": 32}
     return {
-        "steps": (1000 if method == "hybrid" else 1500) if keypoints else 4000,
+        "steps": (1000 if method == "hybrid" else 1400) if keypoints else 4000,
         "batch_size": max(64, 6 * problem.environments),
         "hidden": widths.get(problem.encoder, 256),
         "decoder_hidden": 128,

@@ -17,7 +17,7 @@ def compiler_options(runs_once: bool = False) -> dict[str, Any]:
     """Return options that shorten compilation, which on a CPU can outlast training."""
     if jax.default_backend() != "cpu":
         return {}
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0} if runs_once else {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0 if runs_once else 1}
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
     return options

@@ -107,4 +107,5 @@ def missing_dimensions(residual: np.ndarray) -> int:
     n, p = residual.shape
     values = np.linalg.eigvalsh(residual.T @ residual / n)[::-1][: min(n, p)]
     floor = np.median(values) * (1 + (p / n) ** 0.5) ** 2
-    return int((values > max(min(0.3, 0.012 * p), 3 * floor)).sum())
+    # The decoder's own error reaches about 0.2% of the variance in one direction, more if p is small.
+    return int((values > max(0.003 * p, min(0.3, 0.012 * p), 3 * floor)).sum())

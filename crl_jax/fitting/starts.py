@@ -9,12 +9,12 @@ import numpy as np
 from crl_jax.architecture import Architecture
 from crl_jax.fitting.task import Task
 from crl_jax.methods.base import Params
-from crl_jax.methods.start import linear_model, overwrite, warm_start
+from crl_jax.methods.start import best_linear_model, linear_model, overwrite, warm_start
 from crl_jax.nn.images import LINEAR_GAIN, SQUARE_GAIN, Keypoints, appearance
 
 _SHARPNESS = 16.0
-# The linear model's (ridge, spread) for a first attempt, then for each repair in turn.
-_LINEAR = ((1.0, 0.3), (0.01, 0.0), (0.1, 1.0))
+# The linear model's (ridge, spread) for each repair in turn.
+_LINEAR = ((1.0, 0.3), (0.005, 0.001))
 
 
 def starter(task: Task, architecture: Architecture, repair: int) -> Callable[[Params], Params]:
@@ -25,7 +25,10 @@ def starter(task: Task, architecture: Architecture, repair: int) -> Callable[[Pa
     elif task.config.warm_start and task.method == "hybrid" and task.is_table:
         rows = min(2000 * environments, 50_000 + 500 * environments)
         x = task.sample(task.feed.train, rows * task.shape[0])
-        model = linear_model(x, architecture.latents, *_LINEAR[repair % len(_LINEAR)])
+        if repair:
+            model = linear_model(x, architecture.latents, *_LINEAR[(repair - 1) % len(_LINEAR)])
+        else:
+            model = best_linear_model(x, architecture.latents)
         return partial(warm_start, model=model)
     return partial(overwrite, new=new)
 
@@ -41,7 +44,7 @@ def _keypoint_start(task: Task, architecture: Architecture) -> dict[str, np.ndar
     )
     samples = (task.feed.sample([rows], 1024, [task.seed]) for rows in task.feed.train)
     features = np.array([np.vstack([locate(part) for part in np.split(x[0], 16)]) for x in samples])
-    model = linear_model(features, architecture.latents, ridge=0.1)
+    model = linear_model(features, architecture.latents, ridge=0.1, spread=0.3)
     return new | {
         "encoder/out/kernel": model.encoder,
         "encoder/out/bias": model.offset,

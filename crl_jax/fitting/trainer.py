@@ -17,7 +17,7 @@ from crl_jax.methods.base import Params
 from crl_jax.parallel import map_runs
 from crl_jax.programs import as_key, compiler_options, key_data, network_of
 
-_BLOCK_STEPS = 100
+_BLOCK_STEPS = 200
 _HELD_OUT_VALUES = 1 << 22
 # Far above what guessing gives, which is the log of the environments and 1.
 _HOPELESS = {"contrast": 50.0, "reconstruction": 10.0}

@@ -4,6 +4,7 @@ Principal components fold a curved manifold onto itself, and training seldom unf
 directions in which environments differ are far more often one to one.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ class LinearModel(NamedTuple):
     Attributes:
         direction: (k, interventions), in which each intervention changes `h` most.
         shift: (interventions,), its mean in that direction.
+        explained: The variance of `x` that `h` accounts for.
     """
 
     encoder: Any
@@ -25,9 +27,10 @@ class LinearModel(NamedTuple):
     centre: Any
     direction: Any
     shift: Any
+    explained: Any
 
 
-def linear_model(x: Any, k: int, ridge: float = 1.0, spread: float = 0.3) -> LinearModel:
+def linear_model(x: Any, k: int, ridge: float, spread: float) -> LinearModel:
     """Find the `k` directions in which the environments of `x` differ most.
 
     It computes with the library that `x` belongs to: JAX inside a program, or NumPy on the host,
@@ -61,7 +64,18 @@ def linear_model(x: Any, k: int, ridge: float = 1.0, spread: float = 0.3) -> Lin
         moved = shift[:, :, None] * shift[:, None] + change @ change
         direction = _signed(xp.linalg.eigh(moved)[1][..., -1].T, xp.ones(k, dtype=x.dtype), xp)
         centre = centre - (centre @ skip - origin) @ back
-        return LinearModel(skip, -origin, back, centre, direction, (direction.T * shift).sum(1))
+        shift, explained = (direction.T * shift).sum(1), (skip.T @ cov * back).sum()
+        return LinearModel(skip, -origin, back, centre, direction, shift, explained)
+
+
+def best_linear_model(x: Any, k: int) -> LinearModel:
+    """Go by the means alone, which folds least, unless that misses most of the data.
+
+    It does where interventions shift no means, and only even functions of the latents move.
+    """
+    sharp, cautious = linear_model(x, k, 0.02, 0.003), linear_model(x, k, 1.0, 0.3)
+    pick = partial(x.__array_namespace__().where, sharp.explained > 0.5 * cautious.explained)
+    return LinearModel(*map(pick, sharp, cautious))
 
 
 def overwrite(params: Params, new: dict[str, Any]) -> Params:

@@ -16,7 +16,7 @@ from crl_jax.discover import Moments, read_structure
 from crl_jax.discover.baselines import contrastive_structure
 from crl_jax.fitting.trainer import diverged
 from crl_jax.methods import Hyper
-from crl_jax.methods.start import linear_model, warm_start
+from crl_jax.methods.start import best_linear_model, warm_start
 from crl_jax.simulate import Design, simulate
 from experiments.results import Record
 from experiments.runs import declared
@@ -73,7 +73,7 @@ class Program:
         init_key, fit_key = jax.random.split(jax.random.fold_in(key, 1 << 20))
         state = train.init(init_key, method, x[:, :1])
         if self.warm:
-            start = linear_model(x[:, : min(self.split, 2000)], self.design.d)
+            start = best_linear_model(x[:, : min(self.split, 2000)], self.design.d)
             state = state._replace(params=warm_start(state.params, start))
         rows = train.Rows.stacked(x)._replace(count=jnp.full(len(x), self.split))
         params, log = train.fit(

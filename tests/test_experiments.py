@@ -1,0 +1,43 @@
+import json
+
+import jax
+import pytest
+
+from experiments import paper
+from experiments.results import Results
+
+SMALL = ["experiments.synthetic", "--d=3", "--n=300", "--mixing=linear"]
+
+
+def test_the_main_job_writes_its_table_results_and_figures(module, tmp_path):
+    done = module(*SMALL, "--seeds=2", "--config=steps=200,max_repairs=0", f"--out={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    records = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
+    assert [record["method"] for record in records] == ["hybrid", "contrastive"] * 2
+    assert {"d", "seed", "mcc", "r2", "auroc", "shd", "shd_top_k", "seconds"} <= set(records[0])
+    assert "±" in done.stdout and len(list(tmp_path.glob("*.png"))) == 2
+    assert "paper: contrastive" in paper.table(5, records)
+
+
+def test_the_papers_protocol_is_a_flagfile(module, tmp_path):
+    done = module(*SMALL, "--flagfile=experiments/paper.flags", f"--out={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    (record,) = Results(tmp_path).records
+    assert (record["method"], record["config"]["epochs"]) == ("contrastive", 200)
+
+
+@pytest.mark.parametrize(
+    "flag, message",
+    [("--d=0", "d must be"), ("--nope", "nope"), ("--method=x", "method"), ("--platform=tpu", "no such")],
+)
+def test_bad_flags_get_a_short_error(flag, message, module):
+    if flag == f"--platform={jax.default_backend()}":
+        pytest.skip("This device is present")
+    done = module("experiments.synthetic", flag)
+    assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_stored_runs_are_not_computed_again(tmp_path):
+    Results(tmp_path).get({"seed": 0, "shift": (1, 2)}, lambda: {"mcc": float("nan")})
+    assert Results(tmp_path).get({"seed": 0, "shift": (1, 2)}, pytest.fail)["mcc"] is None
+    assert Results(tmp_path).get({"seed": 1}, lambda: {"mcc": 1})["mcc"] == 1
