@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from crl_jax import DivergenceError, runtime
 from crl_jax.checks import check_integer
@@ -24,6 +24,9 @@ def launch(main: Callable[[], None], prepare: Callable[[], None] = lambda: None)
     """Run `main`, and turn bad input into a short error. `prepare` runs before JAX starts."""
 
     def guarded(argv: list[str]) -> None:
+        # absl raises every library's log to INFO, which drowns the results.
+        if not FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.WARNING)
         try:
             if argv[1:]:
                 raise ValueError(
@@ -40,6 +43,4 @@ def launch(main: Callable[[], None], prepare: Callable[[], None] = lambda: None)
         except KeyboardInterrupt:
             sys.exit(130)
 
-    # absl would raise every library's log to INFO, which drowns the results.
-    FLAGS.set_default("verbosity", -1)
     app.run(guarded)

@@ -39,14 +39,19 @@ def test_the_conventions_hold(model, data):
     assert model.edge_stability_[model.adjacency_ != 0].min() > 0.8
 
 
-def test_decoding_and_an_unseen_pair_of_interventions(model, data):
+def test_decoding_and_unseen_pairs_of_interventions(model, data):
     x = np.asarray(data.x_test)
     assert ((model.inverse_transform(model.transform(x)) - x) ** 2).mean() < 0.02 * x.var(0).mean()
-    node, second = data.truth.targets[1], data.truth.scm(2)
-    both = intervene(data.truth.scm(1), node, second.mean[node], second.variance[node])
-    expected = data.mixing(sample_latents(jax.random.key(0), both, 20_000)).mean(0)
-    error = model.sample(20_000, ["<b>", "=1+1"], random_state=0).mean(0) - expected
-    assert (error**2).sum() < 0.05 * ((expected - x.mean(0)) ** 2).sum()
+    single, errors = np.asarray(data.x.mean(1)), np.zeros(2)
+    for a, b in ((1, 2), (1, 3), (2, 3)):
+        node, second = data.truth.targets[b - 1], data.truth.scm(b)
+        both = intervene(data.truth.scm(a), node, second.mean[node], second.variance[node])
+        expected = np.asarray(data.mixing(sample_latents(jax.random.key(0), both, 20_000)).mean(0))
+        labels = [model.environments_[a - 1], model.environments_[b - 1]]
+        guesses = model.sample(20_000, labels, 0).mean(0), single[a] + single[b] - single[0]
+        errors += ((np.array(guesses) - expected) ** 2).sum(1)
+    assert errors[0] < errors[1] / 3
+    np.testing.assert_allclose(model.sample(20_000, random_state=0).mean(0), single[0], atol=0.03)
     with pytest.raises(ValueError, match="Unknown intervention"):
         model.sample(5, ["other"])
 

@@ -83,7 +83,7 @@ def test_the_volume_term_has_the_gradient_of_the_log_determinant():
 
 def test_the_linear_start_whitens_the_control_in_numpy_and_in_jax(data):
     x = np.asarray((data.x - data.x.mean((0, 1))) / data.x.std((0, 1)))
-    host, device = best_linear_model(x, 3), jax.jit(partial(linear_model, k=3))(x)
+    host, device = best_linear_model(x, 3), jax.jit(partial(best_linear_model, k=3))(x)
     h = x[0] @ host.encoder + host.offset
     np.testing.assert_allclose(h.T @ h / len(h), np.eye(3), atol=1e-3)
     np.testing.assert_allclose(device.encoder, host.encoder, atol=2e-3)

@@ -58,7 +58,10 @@ def edge_thresholds(
     spread = 1.48 * np.median(backward) if d > 1 else 0.0
     bias = np.clip(spread**2 - np.median(1 / rows), 0, _LARGEST_BIAS**2)
     quantile = np.sqrt(2 * np.log(max(d * (d - 1) / 2, 20)) + 1)
-    return quantile * np.maximum(_SMALLEST_ERROR[intervention], np.sqrt(1 / rows + bias))
+    least = _SMALLEST_ERROR[intervention]
+    # With few rows the latents are uncertain too, which the scores' own errors leave out.
+    floor = np.maximum(least, 0.65 * least + 0.8 / np.sqrt(rows))
+    return quantile * np.maximum(floor, np.sqrt(1 / rows + bias))
 
 
 def score_edges(
