@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/results.md, by --suite. Run again, a suite goes on where it stopped."""
+"""The accuracy tables of docs/results.md, by --suite. A suite resumes where it stopped."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

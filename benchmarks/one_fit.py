@@ -6,13 +6,15 @@ Usage: python -m benchmarks.one_fit DATA.npz OUT.npz METHOD [NAME=VALUE...]
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 
 def main(data_path: str, out_path: str, method: str, *settings: str) -> None:
     data, times, latents = np.load(data_path), [], []
-    x, x_test, graph = data["x"], data["x_test"], {}
+    x, x_test = data["x"], data["x_test"]
+    graph: dict[str, Any] = {}
 
     def report(encode: Callable[[np.ndarray], np.ndarray]) -> None:
         latents.append(encode(x_test))

@@ -51,6 +51,9 @@ def _plot(path: Path, found: dict[str, Record]) -> None:
             axes.plot(*np.array(sorted(own)).T, "o-", label=name)
         axes.axhline(_GOOD_MCC, color="grey", linewidth=0.6, linestyle="--")
         axes.set(xscale="log", ylim=(0.93, 1), xlabel="Seconds from process start", ylabel="MCC")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.set_xticks([5, 10, 20, 50, 100, 200])
         axes.legend(frameon=False, loc="lower right")
 
 

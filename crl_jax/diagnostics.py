@@ -74,7 +74,7 @@ class Diagnostics:
 
 
 def _some(labels: Sequence[object], chosen: np.ndarray) -> str:
-    names = [repr(labels[i]) for i in np.flatnonzero(chosen)]
+    names = [repr(labels[i]) for i in np.flatnonzero(chosen).tolist()]
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
@@ -115,8 +115,8 @@ def _concerns(
     if found.reliability is not None:
         yield (
             "reliability", found.reliability, 0.93, 0.7,
-            f"Measurement noise leaks into the latents (reliability {found.reliability:.2f}), which "
-            "also invents edges. Measure more features, or cleaner ones.",
+            f"Measurement noise leaks into the latents (reliability {found.reliability:.2f}), "
+            "which also invents edges. Measure more features, or cleaner ones.",
         )  # fmt: skip
         yield (
             "missing_dimensions", found.missing_dimensions, 0.5, np.inf,
@@ -126,8 +126,8 @@ def _concerns(
     if agreement is not None:
         yield (
             "restart_agreement", agreement, 0.95, 0.7,
-            f"Restarts disagree on the latents (MCC {agreement:.2f} between them), so the data does "
-            "not pin them down. Add rows, or train for more steps.",
+            f"Restarts disagree on the latents (MCC {agreement:.2f} between them), so the data "
+            "does not pin them down. Add rows, or train for more steps.",
         )  # fmt: skip
 
 
@@ -185,8 +185,9 @@ def _design_concerns(
     if method == "vae":
         yield 1, "A VAE ignores the interventions, so it identifies neither latents nor a graph."
     elif found.blurred.any():
+        blurred = _some(labels, np.append(False, found.blurred))
         yield 1, (
-            f"The features do not separate the latents of {_some(labels, np.append(False, found.blurred))}, "
+            f"The features do not separate the latents of {blurred}, "
             "or some of these act on several. Those latents are best guesses, and the edges at "
             "them cannot be identified. Add features that respond to them differently."
         )  # fmt: skip

@@ -100,7 +100,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         self.diagnostics_ = fitted.diagnostics
         self.history_ = fitted.history
         self.n_features_in_ = int(np.prod(fitted.scaler.raw_shape))
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if fitted.features is not None:
             self.feature_names_in_ = np.array(fitted.features, object)
         return self

@@ -24,12 +24,12 @@ class Rows(NamedTuple):
     Attributes:
         x: (rows, ...).
         start: (environments,), where each environment's rows begin.
-        count: (environments,), how many it has.
+        size: (environments,), how many it has.
     """
 
     x: Array
     start: Array
-    count: Array
+    size: Array
 
     @classmethod
     def stacked(cls, x: Array) -> "Rows":
@@ -93,13 +93,13 @@ def block(
     rows: int,
 ) -> tuple[State, Info]:
     """Scan `steps` steps, on `rows` rows of each environment, and average their logs."""
-    environments = data.count.shape[0]
+    environments = data.size.shape[0]
     key_size = jax.random.key_data(key).shape[0]
     # A single draw gives all rows and keys: every further draw is slow to compile on a CPU.
     bits = jax.random.bits(key, (steps, key_size + environments * rows), jnp.uint32)
     keys = jax.random.wrap_key_data(bits[:, :key_size], impl=jax.random.key_impl(key))
     offsets = (bits[:, key_size:] >> 1).astype(jnp.int32).reshape(steps, environments, rows)
-    indices = data.start[:, None] + jax.lax.rem(offsets, data.count[None, :, None])
+    indices = data.start[:, None] + jax.lax.rem(offsets, data.size[None, :, None])
 
     def advance(state: State, drawn: tuple[Array, Array]) -> tuple[State, Info]:
         batch = data.x.at[drawn[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)

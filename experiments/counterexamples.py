@@ -70,7 +70,7 @@ def untouched_nodes(seed: int) -> Pair:
 
 
 def imperfect_interventions(seed: int) -> Pair:
-    """Take from each node what its parents give it under its intervention, which makes that perfect."""
+    """Make each intervention perfect: take from its node what the parents still give it."""
     first, targets = _draw(seed, "imperfect")
     change = np.eye(5)
     change[:, targets] -= first.adjacency[1 + np.arange(5), :, targets].T

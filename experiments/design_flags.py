@@ -24,17 +24,18 @@ SCALARS = ("d", "dim_x", "n", "mixing", "intervention", "noise")
 
 def _bounds(name: str) -> tuple[float, ...]:
     try:
-        values = tuple(map(float, FLAGS[name].value))
+        values = tuple(map(float, getattr(FLAGS, name)))
     except ValueError:
         raise ValueError(f"--{name} takes LOW,HIGH or one number.") from None
     return values * 2 if len(values) == 1 else values
 
 
 def design(**changes: Any) -> Design:
-    values = {name: FLAGS[name].value for name in SCALARS} | changes
+    values = {name: getattr(FLAGS, name) for name in SCALARS} | changes
     if values["dim_x"] is None:
         values["dim_x"] = 20 if values["d"] == 5 else 10 * values["d"]
-    return Design(**values | {name: _bounds(name) for name in ("shift", "new_variance")})
+    values.update({name: _bounds(name) for name in ("shift", "new_variance")})
+    return Design(**values)
 
 
 def config(**changes: Any) -> Config:

@@ -32,7 +32,7 @@ def save_comparison(
     learned[np.ix_(rows, rows)] = graph[np.ix_(columns, columns)] * np.outer(signs, signs)
     graphs = {"True graph": true_graph * sd[:, None] / sd, "Learned graph": learned}
     with saved(path, (10, 8)) as figure:
-        top, bottom = figure.subfigures(2, 1, height_ratios=[1.2, 1])
+        top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[1.2, 1])[:, 0]
         for axes, (title, weights) in zip(top.subplots(1, 2), graphs.items(), strict=True):
             plots.draw_graph(axes, weights, range(len(sd)), plots.layers(true_graph))
             axes.set_title(title)

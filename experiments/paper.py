@@ -1,4 +1,4 @@
-"""The figures of Buchholz, Rajendran et al. (NeurIPS 2023), and tables that set ours beside them."""
+"""The figures of Buchholz, Rajendran et al. (NeurIPS 2023), and tables with ours beside them."""
 
 from collections.abc import Sequence
 

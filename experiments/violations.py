@@ -1,9 +1,12 @@
 """How accuracy declines, and what the verdict says, when the theory's assumptions are broken."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from crl_jax import CausalRepresentation, Config
@@ -24,18 +27,19 @@ def violated(case: str, seed: int) -> Simulation:
     mixing sees only the absolute value of the first latent.
     """
     data, rng = simulated(DESIGN, seed), np.random.default_rng(seed)
-    draw = {
+    draws: dict[str, Callable[[tuple[int, int]], Any]] = {
         "laplace": partial(rng.laplace, 0, 0.5**0.5),
         "uniform": partial(rng.uniform, -(3**0.5), 3**0.5),
         "exponential": lambda size: rng.exponential(1, size) - 1,
-    }.get(case, rng.standard_normal)
+    }
+    draw = draws.get(case, rng.standard_normal)
     scms = [data.truth.scm(e) for e in range(DESIGN.d + 1)]
     if case == "two_nodes":
         others = np.roll(data.truth.targets, 1)
         means = rng.choice([-1, 1], DESIGN.d) * rng.uniform(1, 2, DESIGN.d)
         scms[1:] = map(partial(intervene, variance=1.5), scms[1:], others, means)
-    z = np.array([propagate(scm, draw((DESIGN.n, DESIGN.d))) for scm in (*scms, scms[0])])
-    seen = np.concatenate([np.abs(z[..., :1]), z[..., 1:]], -1) if case == "folded" else z
+    z = jnp.array([propagate(scm, draw((DESIGN.n, DESIGN.d))) for scm in (*scms, scms[0])])
+    seen = z.at[..., 0].set(jnp.abs(z[..., 0])) if case == "folded" else z
     x = jax.lax.map(data.mixing, seen)
     return data._replace(x=x[:-1], z=z[:-1], x_test=x[-1], z_test=z[-1])
 

@@ -30,7 +30,10 @@ def test_fit_writes_everything_and_labels_stay_text(fitted, data):
     assert header == ["environment", "<b>", "'=1+1", "NA"]
     assert [row[0] for row in rows[::2000]] == ["untreated", "<b>", "'=1+1", "NA"]
     assert metrics.mcc(data.z.reshape(-1, 3), np.array(rows)[:, 1:].astype(float)) > 0.97
-    graph, summary = nx.read_graphml(out / "graph.graphml"), json.loads((out / "summary.json").read_text())
+    graph, summary = (
+        nx.read_graphml(out / "graph.graphml"),
+        json.loads((out / "summary.json").read_text()),
+    )
     assert list(graph) == summary["latent_names"] == NAMES
     assert summary["verdict"] == "ok" and summary["checks"]["restart_agreement"] > 0.95
     assert graph.size() == len(pd.read_csv(out / "edges.csv")) == 3

@@ -30,7 +30,9 @@ def score(truth, z, h, found):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("settings", [{"d": 5}, {"d": 10}, {"d": 25}, {"d": 10, "n": 2000}, {"d": 6, **NO_SHIFT}])
+@pytest.mark.parametrize(
+    "settings", [{"d": 5}, {"d": 10}, {"d": 25}, {"d": 10, "n": 2000}, {"d": 6, **NO_SHIFT}]
+)
 def test_true_latents_give_the_true_graph(seed, settings):
     truth, z, h = mixed_latents(seed, **settings)
     found = read_structure(Moments.of(h))
@@ -79,7 +81,9 @@ def test_noisy_sensors_blur_latents_and_claim_no_edges():
     found = read_structure(Moments.of(h), n_latents=2).standardised(h[0])
     assert found.crosstalk.blurred.all() and not found.adjacency.any()
     flat, linear = h.reshape(-1, 2), h.reshape(-1, 2) @ found.unmixing.T
-    assert metrics.mcc(z.reshape(-1, 2), found.latents(flat)) > metrics.mcc(z.reshape(-1, 2), linear)
+    assert metrics.mcc(z.reshape(-1, 2), found.latents(flat)) > metrics.mcc(
+        z.reshape(-1, 2), linear
+    )
     np.testing.assert_allclose(found.latents(h[0]).std(0), 1)
 
 
@@ -88,7 +92,9 @@ def test_the_linear_baseline_is_exact_on_exact_covariances(seed):
     truth = random_truth(jax.random.key(seed), Design(d=5, new_variance=(4.0, 6.0)))
     mean, cov = Model(*(np.array(part, float) for part in truth.scms)).moments()
     mixing = np.random.default_rng(seed).normal(size=(5, 5))
-    found = linear_structure(Moments(np.full(6, 1e12), mean, cov).transform(mixing), "perfect", 1e-3)
+    found = linear_structure(
+        Moments(np.full(6, 1e12), mean, cov).transform(mixing), "perfect", 1e-3
+    )
     nodes, sd = np.asarray(truth.targets), np.sqrt(np.diag(cov[0]))
     np.testing.assert_allclose(np.abs(found.unmixing @ mixing), np.diag(1 / sd)[nodes], atol=1e-4)
     expected = (np.asarray(truth.adjacency) * sd[:, None] / sd)[np.ix_(nodes, nodes)]

@@ -34,7 +34,9 @@ def test_the_conventions_hold(model, data):
     np.testing.assert_allclose([z.mean(0), z.var(0) - 1], 0, atol=1e-4)
     for e in range(3):
         assert model.transform(data.x[e + 1])[:, e].mean() > 0
-        assert model.log_odds(data.x[e + 1])[:, e].mean() > 0 > model.log_odds(data.x[0])[:, e].mean()
+        assert (
+            model.log_odds(data.x[e + 1])[:, e].mean() > 0 > model.log_odds(data.x[0])[:, e].mean()
+        )
     np.testing.assert_array_equal(nx.to_numpy_array(model.graph_), model.adjacency_)
     assert model.edge_stability_[model.adjacency_ != 0].min() > 0.8
 
@@ -58,7 +60,9 @@ def test_decoding_and_unseen_pairs_of_interventions(model, data):
 
 def test_columns_are_matched_by_name(model, table):
     frame = table[0][:50]
-    np.testing.assert_array_equal(model.transform(frame.iloc[:, ::-1].assign(note="x")), model.transform(frame))
+    np.testing.assert_array_equal(
+        model.transform(frame.iloc[:, ::-1].assign(note="x")), model.transform(frame)
+    )
     with pytest.raises(ValueError, match="lacks.*f3"):
         model.transform(frame.drop(columns="f3"))
     with pytest.raises(ValueError, match="shape"):
@@ -121,11 +125,15 @@ def test_streaming_unequal_shuffled_environments_from_slices(data, quick):
 
 
 def test_shared_targets_idle_interventions_and_context_are_found():
-    design = Design(d=2, dim_x=20, n=3000, mixing="linear", noise=0.1, targets=(0, 1, 0, -1), n_context=2)
+    design = Design(
+        d=2, dim_x=20, n=3000, mixing="linear", noise=0.1, targets=(0, 1, 0, -1), n_context=2
+    )
     data = simulate(jax.random.key(3), design)
     model = CausalRepresentation(random_state=0, config=Config(steps=1000)).fit(*data.table())
     column = metrics.match(data.z_test, model.transform(data.x_test))[1]
-    assert list(model.targets_.values()) == [column[t] if t >= 0 else None for t in data.truth.targets]
+    assert list(model.targets_.values()) == [
+        column[t] if t >= 0 else None for t in data.truth.targets
+    ]
     assert scores(model, data)["mcc"] > 0.97
     twins = (1 + np.flatnonzero(data.truth.targets == 0)).tolist()
     with pytest.raises(ValueError, match="same latent"):
@@ -153,7 +161,9 @@ def test_every_baseline_keeps_the_contract(method, r2, data, quick, tmp_path):
     assert nx.is_directed_acyclic_graph(model.graph_)
     assert np.isfinite(model.log_odds(data.x_test)).all()
     model.save(tmp_path / "model")
-    np.testing.assert_array_equal(load(tmp_path / "model").transform(data.x_test), model.transform(data.x_test))
+    np.testing.assert_array_equal(
+        load(tmp_path / "model").transform(data.x_test), model.transform(data.x_test)
+    )
     if method == "contrastive":
         with pytest.raises(ValueError, match="no decoder"):
             model.sample(5)
@@ -177,7 +187,9 @@ def test_an_own_encoder_trains_and_is_asked_for_on_loading(data, quick, tmp_path
         load(path)
     with pytest.raises(ValueError, match="same encoder"):
         load(path, encoder=Own([8]))
-    np.testing.assert_array_equal(load(path, encoder=Own([32])).transform(data.x[0]), model.transform(data.x[0]))
+    np.testing.assert_array_equal(
+        load(path, encoder=Own([32])).transform(data.x[0]), model.transform(data.x[0])
+    )
 
 
 @pytest.mark.parametrize("method", ["hybrid", "contrastive"])

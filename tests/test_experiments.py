@@ -28,7 +28,12 @@ def test_the_papers_protocol_is_a_flagfile(module, tmp_path):
 
 @pytest.mark.parametrize(
     "flag, message",
-    [("--d=0", "d must be"), ("--nope", "nope"), ("--method=x", "method"), ("--platform=tpu", "no such")],
+    [
+        ("--d=0", "d must be"),
+        ("--nope", "nope"),
+        ("--method=x", "method"),
+        ("--platform=tpu", "no such"),
+    ],
 )
 def test_bad_flags_get_a_short_error(flag, message, module):
     if flag == f"--platform={jax.default_backend()}":

@@ -30,7 +30,9 @@ def test_lazy_balls_give_their_coordinates_and_graph(balls, tmp_path):
     assert found["mcc"] > 0.97 and found["shd"] <= 1
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model")
-    np.testing.assert_array_equal(loaded.transform(balls.x_test[:9]), model.transform(balls.x_test[:9]))
+    np.testing.assert_array_equal(
+        loaded.transform(balls.x_test[:9]), model.transform(balls.x_test[:9])
+    )
     assert loaded.sample(3, [1]).shape == (3, 64, 64, 3)
     assert render_report(model, balls.x, balls.env, model.transform(balls.x)).count("<img") == 6
 

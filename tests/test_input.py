@@ -68,16 +68,22 @@ def test_bad_settings_are_named(bad):
 def test_sparse_rows_scale_like_dense_ones_and_back(normalize):
     counts = np.random.default_rng(0).poisson(0.7, (500, 30))
     scaler = fit_table_scaler(Source(sparse.csc_matrix(counts)), normalize)
-    expected = counts / counts.sum(1, keepdims=True) * scaler.depth if normalize == "counts" else counts
+    expected = (
+        counts / counts.sum(1, keepdims=True) * scaler.depth if normalize == "counts" else counts
+    )
     np.testing.assert_allclose(scaler.inverse(scaler.forward(counts)), expected, atol=1e-4)
     expected = np.log1p(expected) if normalize else expected
-    np.testing.assert_allclose(scaler.forward(counts), (expected - expected.mean(0)) / expected.std(0), atol=1e-4)
+    np.testing.assert_allclose(
+        scaler.forward(counts), (expected - expected.mean(0)) / expected.std(0), atol=1e-4
+    )
 
 
 def test_a_wide_sparse_table_is_projected_without_being_made_dense(monkeypatch):
     x, sizes = sparse.random_array((3000, 1500), density=0.02, format="csr", rng=0), []
     toarray = sparse.csr_array.toarray
-    monkeypatch.setattr(sparse.csr_array, "toarray", lambda a: sizes.append(a.shape[0]) or toarray(a))
+    monkeypatch.setattr(
+        sparse.csr_array, "toarray", lambda a: sizes.append(a.shape[0]) or toarray(a)
+    )
     scaler = fit_table_scaler(Source(x), None)
     assert scaler.shape == (512,) and max(sizes) < 1500
     projected = scaler.forward(toarray(x))

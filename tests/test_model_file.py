@@ -27,7 +27,9 @@ def test_a_saved_model_is_the_same_model(model, table, tmp_path):
 def test_version_1_files_still_give_what_they_gave(name):
     model, then = load(FIXTURES / f"{name}_v1.safetensors"), np.load(FIXTURES / f"{name}_v1.npz")
     np.testing.assert_allclose(model.transform(then["x"]), then["z"], atol=1e-3)
-    np.testing.assert_allclose(model.inverse_transform(then["z"]), then["decoded"], atol=0.01, rtol=1e-3)
+    np.testing.assert_allclose(
+        model.inverse_transform(then["z"]), then["decoded"], atol=0.01, rtol=1e-3
+    )
     assert model.sample(2, model.environments_[:1]).shape[1:] == then["x"].shape[1:]
 
 

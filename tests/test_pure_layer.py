@@ -101,7 +101,9 @@ def test_training_learns_under_vmap_and_a_diverging_run_spoils_no_other(name, da
         traces.append(rate)
         state, hyper = train.init(KEY, method, x), Hyper(learning_rate=rate)
         rows = train.Rows.stacked(x)
-        return train.fit(KEY, state, rows, method, hyper, steps=300, rows=16, blocks=6, held_out=x)[1]
+        return train.fit(KEY, state, rows, method, hyper, steps=300, rows=16, blocks=6, held_out=x)[
+            1
+        ]
 
     log = map_runs(run, runs_per_device=2)(np.array([0.01, 1e30, 0.01], np.float32))
     curve = log["reconstruction" if name == "vae" else "contrast"]
@@ -113,7 +115,8 @@ def test_training_learns_under_vmap_and_a_diverging_run_spoils_no_other(name, da
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 @pytest.mark.parametrize(
-    "arguments", [("hybrid",), ("contrastive",), ("vae", "conv", (8, 8, 3)), ("hybrid", "keypoint", (8, 8, 3))]
+    "arguments",
+    [("hybrid",), ("contrastive",), ("vae", "conv", (8, 8, 3)), ("hybrid", "keypoint", (8, 8, 3))],
 )
 def test_the_step_lowers_for_accelerators_without_float64(platform, arguments):
     method = build(*arguments)

@@ -91,7 +91,10 @@ def test_every_format_gives_the_same_rows_and_is_refused_when_cut(tmp_path):
 
 
 def test_files_are_labelled_by_their_stems_and_matched_by_name(tmp_path):
-    first, second = written(tmp_path, "a,b\n1,2\n", "1. x.csv"), written(tmp_path, "B,a\n4,3\n", "y.csv")
+    first, second = (
+        written(tmp_path, "a,b\n1,2\n", "1. x.csv"),
+        written(tmp_path, "B,a\n4,3\n", "y.csv"),
+    )
     assert read(first, second) == ([[1, 2], [3, 4]], ["1. x", "y"])
     with pytest.raises(ValueError, match="'c' that"):
         read(first, written(tmp_path, "a,b,c\n1,2,3\n"))

@@ -6,7 +6,9 @@ from crl_jax.cli import main
 from experiments import light_tunnel
 
 
-@pytest.mark.parametrize("method, pooled, control", [("hybrid", 0.82, 0.74), ("contrastive", 0.6, 0.52)])
+@pytest.mark.parametrize(
+    "method, pooled, control", [("hybrid", 0.82, 0.74), ("contrastive", 0.6, 0.52)]
+)
 def test_light_tunnel(method, pooled, control, real_data):
     found = light_tunnel.run(real_data / "light_tunnel", method, seed=0)
     assert found["mcc"] >= pooled and found["mcc_control"] >= control

@@ -4,12 +4,21 @@ import numpy as np
 import pytest
 
 from crl_jax.simulate import (
-    BallImages, Design, moments, random_dag, random_mixing, render_balls, simulate, simulate_balls
+    BallImages,
+    Design,
+    moments,
+    random_dag,
+    random_mixing,
+    render_balls,
+    simulate,
+    simulate_balls,
 )
 
 
 def test_random_dags_are_acyclic_with_the_expected_edges():
-    graphs = np.asarray(jax.vmap(lambda k: random_dag(k, 10))(jax.random.split(jax.random.key(0), 400)))
+    graphs = np.asarray(
+        jax.vmap(lambda k: random_dag(k, 10))(jax.random.split(jax.random.key(0), 400))
+    )
     assert all(nx.is_directed_acyclic_graph(nx.DiGraph(graph != 0)) for graph in graphs)
     assert (graphs != 0).sum((1, 2)).mean() == pytest.approx(20, abs=4 * 3.33 / 20)
     weights = graphs[graphs != 0]
@@ -21,7 +30,9 @@ def test_random_dags_are_acyclic_with_the_expected_edges():
 @pytest.mark.parametrize("kind, scale", [("perfect", 0), ("imperfect", 0.5), ("shift", 1)])
 def test_environments_have_the_closed_form_moments(kind, scale):
     n = 40_000
-    data = simulate(jax.random.key(1), Design(d=5, dim_x=5, n=n, mixing="linear", intervention=kind))
+    data = simulate(
+        jax.random.key(1), Design(d=5, dim_x=5, n=n, mixing="linear", intervention=kind)
+    )
     assert sorted(data.truth.targets.tolist()) == list(range(5))
     for e, target in enumerate([None, *data.truth.targets.tolist()]):
         scm, weights = data.truth.scm(e), np.array(data.truth.adjacency, float)

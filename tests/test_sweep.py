@@ -4,7 +4,14 @@ import time
 
 import pytest
 
-SWEEP = ["experiments.sweep", "--d=3", "--dim_x=12", "--n=1000", "--mixing=linear", "--platform=cpu"]
+SWEEP = [
+    "experiments.sweep",
+    "--d=3",
+    "--dim_x=12",
+    "--n=1000",
+    "--mixing=linear",
+    "--platform=cpu",
+]
 SWEEP += ["--config=steps=300", "--seeds=3", "--grid=learning_rate=0.01,1e30"]
 
 
@@ -78,11 +85,16 @@ def test_a_killed_sweep_resumes_and_refuses_another_configuration(module, refere
         ("--grid=learning_rat=1", "Did you mean 'learning_rate'"),
         ("--grid=steps=", "is empty"),
         ("--out={folder}/file/below", "Cannot write"),
-        ("--coordinator=127.0.0.1:{port} --num_processes=2 --process_id=1 --timeout=1", "not answer"),
+        (
+            "--coordinator=127.0.0.1:{port} --num_processes=2 --process_id=1 --timeout=1",
+            "not answer",
+        ),
     ],
 )
 def test_bad_sweeps_stop_before_training(flags, message, module, tmp_path):
     (tmp_path / "file").touch()
-    done = module(*SWEEP, f"--out={tmp_path}", *flags.format(folder=tmp_path, port=free_port()).split())
+    done = module(
+        *SWEEP, f"--out={tmp_path}", *flags.format(folder=tmp_path, port=free_port()).split()
+    )
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "results.jsonl").exists()

@@ -35,7 +35,7 @@ class Source:
         elif isinstance(X, np.ndarray) and X.dtype == object:
             X = _from_sequence(X.tolist())
         elif isinstance(X, np.ma.MaskedArray):
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         self._data, self.shape = X, tuple(map(int, X.shape))
         self.dtype = np.dtype(X.dtype)
         if self.dtype.kind not in "biuf":

@@ -76,7 +76,7 @@ def _normalise(rows: np.ndarray, normalize: str | None, depth: float) -> np.ndar
     if (rows < 0).any():
         raise ValueError(
             f"normalize={normalize!r} needs values of at least 0, but column "
-            f"{np.argwhere(rows < 0)[0, 1]} holds {rows[rows < 0][0]:g}. Is the table already scaled?"
+            f"{np.argwhere(rows < 0)[0, 1]} holds {rows[rows < 0][0]:g}. Is it already scaled?"
         )
     rows = rows.astype(np.result_type(rows, np.float32), copy=False)
     if normalize == "counts":

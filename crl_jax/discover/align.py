@@ -40,10 +40,10 @@ def align_noise(moments: Moments, targets: np.ndarray, guesses: list[np.ndarray]
         (k, k): row j gives the noise of node j. Rows past d give the context latents.
     """
     kept = Regimes.of(moments, targets).kept
-    total = moments.count.sum()
-    scatter = kept.cov * (kept.count / total)[:, None, None]
+    total = moments.size.sum()
+    scatter = kept.cov * (kept.size / total)[:, None, None]
     active = np.flatnonzero(targets >= 0)
-    nodes, share = targets[active], moments.count[1 + active] / total
+    nodes, share = targets[active], moments.size[1 + active] / total
     precision = np.linalg.inv(moments.cov[1 + active])
 
     def objective(noise: np.ndarray) -> tuple[float, np.ndarray]:
@@ -67,7 +67,7 @@ def _orthogonal_completion(rows: np.ndarray) -> np.ndarray:
 
 def free_latents(noise: np.ndarray, regimes: Regimes) -> np.ndarray:
     """Return (k, k): each node as what its interventions make independent of all other noise."""
-    d = len(regimes.cut.count)
+    d = len(regimes.cut.size)
     loadings = np.linalg.inv(noise).T[:d]
     latents = np.linalg.solve(regimes.cut.cov, loadings[..., None])[..., 0]
     return unit(np.vstack([latents, noise[d:]]))
@@ -92,8 +92,8 @@ def refit(latents: np.ndarray, regimes: Regimes, support: np.ndarray) -> np.ndar
         (k, k): row j gives latent j.
     """
     kept, cut = regimes
-    k, d = len(latents), len(cut.count)
-    total = kept.count[0] + cut.count[0]
+    k, d = len(latents), len(cut.size)
+    total = kept.size[0] + cut.size[0]
     parents = [np.flatnonzero(column) for column in support.T]
     # Stepping in the coordinates of the noise terms keeps the problem well conditioned.
     mix = np.linalg.inv(np.eye(k) - regress(kept.transform(latents).cov, parents).T)
@@ -114,6 +114,6 @@ def refit(latents: np.ndarray, regimes: Regimes, support: np.ndarray) -> np.ndar
 
 
 def _log_spread(rows: np.ndarray, groups: Moments, total: float) -> tuple[float, np.ndarray]:
-    spread, share = apply(groups.cov, rows), groups.count / total
+    spread, share = apply(groups.cov, rows), groups.size / total
     variance = (spread * rows).sum(1)
     return 0.5 * share @ np.log(variance), spread * (share / variance)[:, None]

@@ -45,7 +45,7 @@ class Crosstalk(NamedTuple):
         """Take what a blurred node's interventions do to other blurred `latents` for cross-talk."""
         nodes = np.append(-1, targets)[:, None]
         leaks = (nodes >= 0) & blurred[nodes] & blurred & (nodes != np.arange(len(blurred)))
-        bias = np.log(white.count) - 0.5 * (white.mean**2).sum(1)
+        bias = np.log(white.size) - 0.5 * (white.mean**2).sum(1)
         return cls(blurred, white.mean, bias, -(white.mean @ latents[: len(blurred)].T) * leaks)
 
     def offsets(self, centred: np.ndarray) -> np.ndarray:

@@ -44,9 +44,9 @@ def differs(groups: Sequence[np.ndarray]) -> np.ndarray:
     moments = Moments.of(groups)
     found = []
     for n, mean, cov in zip(*(part[1:] for part in moments), strict=True):
-        total, share = n + moments.count[0], n * moments.count[0] / (n + moments.count[0])
+        total, share = n + moments.size[0], n * moments.size[0] / (n + moments.size[0])
         q = int(min(len(mean), total // 4))
-        pooled = (n * cov + moments.count[0] * moments.cov[0])[:q, :q] / (total - 2)
+        pooled = (n * cov + moments.size[0] * moments.cov[0])[:q, :q] / (total - 2)
         gap = (mean - moments.mean[0])[:q]
         distance = gap @ np.linalg.solve(pooled + 1e-9 * np.eye(q), gap)
         statistic = share * distance * (total - q - 1) / (q * (total - 2))
@@ -81,7 +81,7 @@ def misfit(noise: np.ndarray) -> float:
 
 
 def non_gaussianity(noise: np.ndarray) -> float:
-    """Estimate the negentropy per dimension of `noise` (rows, k), from its third and fourth moments.
+    """Estimate the negentropy per dimension of `noise` (rows, k), from third and fourth moments.
 
     Moments of pairs are included, since a fold shows as one term's spread depending on another.
     """
@@ -107,5 +107,5 @@ def missing_dimensions(residual: np.ndarray) -> int:
     n, p = residual.shape
     values = np.linalg.eigvalsh(residual.T @ residual / n)[::-1][: min(n, p)]
     floor = np.median(values) * (1 + (p / n) ** 0.5) ** 2
-    # The decoder's own error reaches about 0.2% of the variance in one direction, more if p is small.
+    # The decoder's own error reaches 0.2% of the variance in one direction, more if p is small.
     return int((values > max(0.003 * p, min(0.3, 0.012 * p), 3 * floor)).sum())

@@ -80,7 +80,7 @@ def score_edges(
         usual, usual_error = _regression(kept[j], parents, j)
         intervened, error = _regression(cut[j], parents, j)
         weight = usual - intervened
-        error = error + usual_error * regimes.cut.count[j] / regimes.kept.count[j]
+        error = error + usual_error * regimes.cut.size[j] / regimes.kept.size[j]
         while len(parents):
             score = np.abs(weight) / np.sqrt(np.maximum(error.diagonal(), 1e-300))
             scores[parents, j] = score

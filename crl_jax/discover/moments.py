@@ -12,12 +12,12 @@ class Moments(NamedTuple):
     """Float64 moments of a representation. Environment 0 is the control.
 
     Attributes:
-        count: (environments,).
+        size: (environments,), the rows of each.
         mean: (environments, k).
         cov: (environments, k, k).
     """
 
-    count: np.ndarray
+    size: np.ndarray
     mean: np.ndarray
     cov: np.ndarray
 
@@ -33,7 +33,7 @@ class Moments(NamedTuple):
 
     def transform(self, matrix: np.ndarray, origin: np.ndarray | float = 0.0) -> "Moments":
         """Return the moments of `(h - origin) @ matrix.T`."""
-        return Moments(self.count, (self.mean - origin) @ matrix.T, matrix @ self.cov @ matrix.T)
+        return Moments(self.size, (self.mean - origin) @ matrix.T, matrix @ self.cov @ matrix.T)
 
     def regularised(self) -> "Moments":
         """Shrink whitened covariances toward the control's, noticeably only where rows are few.
@@ -41,12 +41,12 @@ class Moments(NamedTuple):
         They stay invertible even where a latent is held constant.
         """
         k = self.mean.shape[1]
-        share = (_JITTER + k**2 / (k**2 + self.count**2 / 2))[:, None, None]
+        share = (_JITTER + k**2 / (k**2 + self.size**2 / 2))[:, None, None]
         return self._replace(cov=(1 - share) * self.cov + share * np.eye(k))
 
     def pool(self, weights: np.ndarray) -> "Moments":
         """Merge environments: row g of `weights` (groups, environments) says which make group g."""
-        rows = weights * self.count
+        rows = weights * self.size
         count = rows.sum(1)
         share = rows / count[:, None]
         mean = share @ self.mean

@@ -93,7 +93,7 @@ def read_structure(
     """
     white = moments.whitened()
     k = white.mean.shape[1]
-    active = np.ones(len(white.count) - 1, bool) if active is None else active
+    active = np.ones(len(white.size) - 1, bool) if active is None else active
     changes = Changes(white)
     targets = group_targets(changes, active, n_latents or k, exact=n_latents is not None)
     d = targets.max() + 1
@@ -102,7 +102,7 @@ def read_structure(
     latents = free_latents(noise, regimes)
     effects = graph.noise_effects(latents, mechanisms.noise, d)
     order = graph.causal_order(effects)
-    thresholds = graph.edge_thresholds(effects, order, regimes.cut.count, intervention)
+    thresholds = graph.edge_thresholds(effects, order, regimes.cut.size, intervention)
     if threshold is not None:
         thresholds = np.full(d, threshold)
 
@@ -215,5 +215,5 @@ def _only_shifts(white: Moments, mechanisms: Mechanisms) -> bool:
     cov = white.cov[1:][active]
     spread, sharpness = (apply(m, loadings) for m in (cov, np.linalg.inv(cov)))
     change = 0.5 * ((spread * loadings).sum(1) + np.log((sharpness * loadings).sum(1)) - 1)
-    chance = k / 2 * (1 / white.count[1:][active] + 1 / white.count[0])
+    chance = k / 2 * (1 / white.size[1:][active] + 1 / white.size[0])
     return bool(change.mean() < _SHIFT_ONLY + chance.mean() * (1 + 3 * (2 / k / len(cov)) ** 0.5))

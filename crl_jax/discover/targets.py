@@ -28,7 +28,7 @@ class Changes:
         self.precision = np.linalg.inv(cov)
         self.divergence = moments.divergence()[1:]
         # The squared angle by which sampling error turns each direction.
-        self.chance = mean.shape[1] / (moments.count[1:] * self.divergence + 1e-9)
+        self.chance = mean.shape[1] / (moments.size[1:] * self.divergence + 1e-9)
         # A covariance alone fits two directions equally well; the mean gives a third start.
         values, vectors = np.linalg.eigh(cov)
         grow = vectors[..., -1] * np.sqrt(np.abs(values[:, -1:] - 1) + 1e-9)
@@ -83,7 +83,9 @@ def group_targets(changes: Changes, active: np.ndarray, limit: int, exact: bool)
     Returns:
         (interventions,): each one's group, numbered by first appearance, or -1.
     """
-    groups = {(int(e),): changes.shared([int(e)]) for e in np.flatnonzero(active)}
+    groups: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {
+        (e,): changes.shared([e]) for e in np.flatnonzero(active).tolist()
+    }
     alone = _stands_alone(changes, active)
     costs: dict[tuple[tuple[int, ...], tuple[int, ...]], float] = {}
 
@@ -122,7 +124,7 @@ def _stands_alone(changes: Changes, active: np.ndarray) -> np.ndarray:
     alone = np.zeros(len(active), bool)
     if 1 < active.sum() <= changes.moments.mean.shape[1]:
         noise = find_noise(changes, np.where(active, active.cumsum() - 1, -1))
-        which = list(np.flatnonzero(active))
+        which = np.flatnonzero(active).tolist()
         explained = changes.explained(np.linalg.inv(noise).T[: len(which)], which)[0]
         alone[which] = explained > _STANDS_ALONE * changes.gains[:, which].max(0)
     return alone
@@ -131,7 +133,7 @@ def _stands_alone(changes: Changes, active: np.ndarray) -> np.ndarray:
 def find_noise(changes: Changes, targets: np.ndarray) -> np.ndarray:
     """Return (k, k), the noise terms of `align_noise`, searched from several starts."""
     if targets.tobytes() not in changes.solved:
-        groups = [list(np.flatnonzero(targets == j)) for j in range(targets.max() + 1)]
+        groups = [np.flatnonzero(targets == j).tolist() for j in range(targets.max() + 1)]
         found = [changes.shared(group) for group in groups]
         candidates, shares = (np.array(part) for part in zip(*found, strict=True))
         nodes, choice = np.arange(len(groups)), shares.argmax(1)

@@ -67,7 +67,7 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
     noise = evidence.noise_terms(structure.mechanisms, held)
     reconstruction, missing, reliability = _decoder_checks(task, architecture, trained, structure)
     found = Evidence(
-        rows=moments.count,
+        rows=moments.size,
         active=active,
         blurred=(structure.targets >= 0) & structure.crosstalk.blurred[structure.targets],
         separation=areas,
@@ -102,7 +102,7 @@ def _honest_log_odds(seen: Moments, held: list[np.ndarray]) -> list[np.ndarray]:
 def _decoder_checks(
     task: Task, architecture: Architecture, trained: Trained, structure: Structure
 ) -> tuple[float | None, int, float | None]:
-    """Return a table's reconstruction error, its missing dimensions and the latents' reliability."""
+    """Return a table's reconstruction error, missing dimensions and the latents' reliability."""
     if not (architecture.has_decoder and task.is_table):
         return None, 0, None
     network, params = network_of(architecture), trained.params

@@ -19,7 +19,7 @@ Log = list[dict[str, np.ndarray]]
 
 
 class Checkpoint:
-    """Does nothing without a folder. With one, each distinct training has a subfolder of its own."""
+    """Does nothing without a folder. With one, each distinct training has its own subfolder."""
 
     def __init__(
         self, folder: str | os.PathLike[str] | None, feed: Feed, settings: Any, state: State
@@ -30,7 +30,7 @@ class Checkpoint:
         # The addresses in the names of a module's functions differ from process to process.
         digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", repr(settings)).encode())
         for part in (*feed.train, feed.sample(feed.train, 64, [0]), *jax.tree.leaves(state)):
-            digest.update(np.ascontiguousarray(part))
+            digest.update(np.asarray(part).tobytes())
         self._path = Path(folder).resolve() / digest.hexdigest()[:16]
         self._path.mkdir(parents=True, exist_ok=True)
 

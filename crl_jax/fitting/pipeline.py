@@ -75,8 +75,8 @@ def _check_width(task: Task) -> None:
     needed = (task.n_latents or found) + (task.n_context or 0)
     if task.is_table and task.method in ("hybrid", "linear") and needed > task.shape[0]:
         raise ValueError(
-            f"{needed} latents cannot be recovered from {task.shape[0]} distinct, varying features. "
-            "Add features, or ask for fewer latents."
+            f"{needed} latents cannot be recovered from {task.shape[0]} distinct, varying "
+            "features. Add features, or ask for fewer latents."
         )
 
 

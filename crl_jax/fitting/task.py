@@ -55,7 +55,7 @@ class Task:
         return Architecture(self.method, name, *sizes, custom), plan
 
     def sample(self, groups: list[np.ndarray], values: int) -> np.ndarray:
-        """Return equally many rows of each group, (environments, rows, ...), about `values` in all."""
+        """Return (environments, rows, ...), equally many of each group: about `values` in all."""
         rows = values // (len(groups) * int(np.prod(self.shape)))
         return self.feed.sample(groups, min(max(rows, 32), max(map(len, groups))), [self.seed])
 

@@ -66,7 +66,7 @@ class ImageFolder:
         mode = "F" if self.dtype == np.float32 else "L" if self.grey else "RGB"
         try:
             with Image.open(file) as image:
-                return np.atleast_3d(ImageOps.exif_transpose(image).convert(mode))
+                return np.atleast_3d(np.asarray(ImageOps.exif_transpose(image).convert(mode)))
         except OSError as error:
             raise ValueError(f"{file} is truncated or damaged: {error}") from None
 

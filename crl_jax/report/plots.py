@@ -23,7 +23,7 @@ def short(name: object, length: int = 24) -> str:
 
 
 def layers(adjacency: np.ndarray) -> np.ndarray:
-    """Place the nodes of a DAG (d, d) with causes above effects, as (d, 2) within the unit square."""
+    """Place the nodes of a DAG (d, d) with causes above effects, as (d, 2) in the unit square."""
     rows = [
         generation[start : start + 5]
         for generation in nx.topological_generations(nx.DiGraph(adjacency != 0))

@@ -110,7 +110,7 @@ def simulate_balls(key: Array, balls: int, n: int = 25_000) -> Balls:
     env = np.append(np.zeros(d, int), np.arange(1, d + 1))
     keys = jax.random.split(row_key, len(env))
     z = np.concatenate(
-        [sample_in_frame(k, truth.scm(e), n) for k, e in zip(keys, env, strict=True)]
+        [sample_in_frame(k, truth.scm(e), n) for k, e in zip(keys, env.tolist(), strict=True)]
     )
     z_test = np.asarray(sample_in_frame(test_key, truth.scm(0), 5_000))
     if np.isnan(z).any() or np.isnan(z_test).any():

@@ -61,7 +61,7 @@ def list_runs(grid: dict[str, list[Any]], methods: Sequence[str], seeds: range) 
             raise ValueError(
                 "A sweep resumes run by run. For checkpoints use experiments.synthetic."
             )
-        for method in [point["method"]] if "method" in point else methods or [None]:  # type: ignore[list-item]
+        for method in [point["method"]] if "method" in point else methods or [""]:
             check_choice("method", method, ("hybrid", "contrastive"))
             runs += [Run(point, design, method, config, seed) for seed in seeds]
     return runs

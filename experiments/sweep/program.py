@@ -75,7 +75,7 @@ class Program:
         if self.warm:
             start = best_linear_model(x[:, : min(self.split, 2000)], self.design.d)
             state = state._replace(params=warm_start(state.params, start))
-        rows = train.Rows.stacked(x)._replace(count=jnp.full(len(x), self.split))
+        rows = train.Rows.stacked(x)._replace(size=jnp.full(len(x), self.split))
         params, log = train.fit(
             fit_key,
             state,
