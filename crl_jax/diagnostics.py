@@ -160,15 +160,15 @@ def judge(
     """
     graded, checks = [(1, warning) for warning in warnings], {}
     if not found.active.any():
-        reason = "No intervention differs from the control, so the latents mean nothing."
-        graded.append((2, f"{reason} Check the labels, or use stronger interventions."))
+        reason = "No intervention could be told from the control, so the latents mean nothing."
+        graded.append((2, f"{reason} Check the labels, add rows, or intervene more strongly."))
     else:
         for name, value, doubt, failure, reason in _concerns(found, labels, agreement, d):
             checks[name], worse = float(value), np.sign(failure - doubt)
             # Written so that a NaN counts as a failure.
             if grade := sum(not worse * value <= worse * bound for bound in (doubt, failure)):
                 graded.append((grade, reason))
-        graded += _design_concerns(found, labels, method, identified)
+        graded += _design_concerns(found, labels, method, identified, d)
     grade = max((grade for grade, _ in graded), default=0)
     reasons = [reason for _, reason in sorted(graded, key=lambda pair: -pair[0])]
     if grade == 0:
@@ -180,7 +180,7 @@ def judge(
 
 
 def _design_concerns(
-    found: Evidence, labels: Sequence[object], method: str, identified: str
+    found: Evidence, labels: Sequence[object], method: str, identified: str, d: int
 ) -> Iterator[tuple[int, str]]:
     if method == "vae":
         yield 1, "A VAE ignores the interventions, so it identifies neither latents nor a graph."
@@ -200,7 +200,13 @@ def _design_concerns(
         )  # fmt: skip
     if not found.active.all():
         idle = f"No effect was found for {_some(labels, np.append(False, ~found.active))}."
-        if method == "hybrid":
-            yield 0, idle
-        else:
+        if method != "hybrid":
             yield 1, f"{idle} This method gives each a latent all the same: use the hybrid."
+        elif found.dimensions > d:
+            yield 1, (
+                f"{idle} The data varies in directions that no other intervention explains, so "
+                "these may be too weak to see, and their latents missing from the graph. "
+                "Strengthen them, or leave them out if they are meant to do nothing."
+            )  # fmt: skip
+        else:
+            yield 0, idle

@@ -117,8 +117,9 @@ def test_evidence_is_unbiased_and_measures_what_it_says():
     assert evidence.non_gaussianity(np.abs(x)) > 0.05
     assert evidence.differs([x[:999], x[1000:2000], x[2000:3000] + 0.3]).tolist() == [False, True]
     residual = 0.3 * rng.normal(size=(2000, 30))
-    assert evidence.missing_dimensions(residual) == 0
-    assert evidence.missing_dimensions(residual + x[:2000, :2] @ rng.normal(size=(2, 30))) == 2
+    assert evidence.missing_dimensions(residual, 2000) == 0
+    residual += x[:2000, :2] @ rng.normal(size=(2, 30))
+    assert evidence.missing_dimensions(residual, 2000) == 2
 
 
 @pytest.mark.parametrize("seed", range(3))

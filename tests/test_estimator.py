@@ -135,9 +135,24 @@ def test_shared_targets_idle_interventions_and_context_are_found():
         column[t] if t >= 0 else None for t in data.truth.targets
     ]
     assert scores(model, data)["mcc"] > 0.97
+    # Beside unexplained variation, an intervention that shows nothing may only be too weak.
+    assert model.diagnostics_.verdict == "doubtful"
+    assert any("too weak to see" in reason for reason in model.diagnostics_.reasons)
     twins = (1 + np.flatnonzero(data.truth.targets == 0)).tolist()
     with pytest.raises(ValueError, match="same latent"):
         model.sample(5, twins)
+
+
+def test_a_single_latent_is_recovered():
+    data = simulate(jax.random.key(0), Design(d=1, dim_x=12, n=1000, mixing="linear", degree=0))
+    model = CausalRepresentation(random_state=0, config=Config(steps=200)).fit(*data.table())
+    assert metrics.mcc(data.z_test, model.transform(data.x_test)) > 0.98
+
+
+def test_with_few_rows_decoder_error_is_not_taken_for_context():
+    data = simulate(jax.random.key(0), Design(d=3, dim_x=30, n=100))
+    model = CausalRepresentation(random_state=0).fit(*data.table())
+    assert model._model.architecture.latents == 3
 
 
 def test_labels_that_mean_nothing_fail(data, quick):

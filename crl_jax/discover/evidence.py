@@ -98,7 +98,7 @@ def non_gaussianity(noise: np.ndarray) -> float:
     return float(total / 2 / k)
 
 
-def missing_dimensions(residual: np.ndarray) -> int:
+def missing_dimensions(residual: np.ndarray, rows_per_latent: float) -> int:
     """Count the directions that stand out of a decoder's `residual` (rows, features).
 
     Noise and the decoder's own error spread over all directions. A latent that the representation
@@ -107,5 +107,7 @@ def missing_dimensions(residual: np.ndarray) -> int:
     n, p = residual.shape
     values = np.linalg.eigvalsh(residual.T @ residual / n)[::-1][: min(n, p)]
     floor = np.median(values) * (1 + (p / n) ** 0.5) ** 2
-    # The decoder's own error reaches 0.2% of the variance in one direction, more if p is small.
-    return int((values > max(0.003 * p, min(0.3, 0.012 * p), 3 * floor)).sum())
+    # The decoder's own error reaches 0.2% of the variance in one direction, and more with few
+    # features or few training rows.
+    share = max(0.003, min(0.3 / p, 0.012), min(3 / rows_per_latent, 0.05))
+    return int((values > max(share * p, 3 * floor)).sum())

@@ -114,4 +114,6 @@ def _decoder_checks(
     noise = np.random.default_rng(task.seed).permuted(residual, axis=0)
     moved = structure.latents(network.encode(params, rows + noise)) - structure.latents(h)
     reliability = float(np.mean(1 / np.sqrt(1 + (moved.clip(-3, 3) ** 2).mean(0))))
-    return float((residual**2).mean()), evidence.missing_dimensions(residual), reliability
+    rows_per_latent = sum(map(len, task.feed.train)) / architecture.latents
+    missing = evidence.missing_dimensions(residual, rows_per_latent)
+    return float((residual**2).mean()), missing, reliability
