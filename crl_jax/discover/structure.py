@@ -58,6 +58,11 @@ class Structure:
         """Map (rows, d) to (rows, k), with the context latents at their control mean."""
         return self.origin + z @ self.loadings
 
+    def denoised(self, share: np.ndarray, whitener: np.ndarray) -> "Structure":
+        """Read the latents from `share` (k, k) times the representation whitened by `whitener`."""
+        unmixing = unit(self.unmixing @ np.linalg.inv(whitener) @ share) @ whitener
+        return replace(self, unmixing=unmixing, loadings=np.linalg.pinv(unmixing).T[: self.d])
+
     def standardised(self, control: np.ndarray) -> "Structure":
         """Restore mean 0 and variance 1 on `control` (rows, k), which cross-talk disturbs."""
         if not self.crosstalk.blurred.any():

@@ -1,6 +1,7 @@
 """One trained network, read out and checked on held-out rows."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
@@ -8,6 +9,7 @@ from scipy.special import logsumexp
 from crl_jax.architecture import Architecture
 from crl_jax.diagnostics import Evidence
 from crl_jax.discover import baselines, evidence
+from crl_jax.discover.error import signal_share
 from crl_jax.discover.moments import Moments
 from crl_jax.discover.structure import Structure, read_structure
 from crl_jax.discover.targets import Changes
@@ -99,6 +101,29 @@ def _honest_log_odds(seen: Moments, held: list[np.ndarray]) -> list[np.ndarray]:
     return [(h @ old.T) ** 2 - (h @ new.T - centre) ** 2 for h in whitened]
 
 
+def _reconstruct(
+    task: Task, architecture: Architecture, trained: Trained
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return some held-out rows of a table, their representation and the decoder's residual."""
+    network = network_of(architecture)
+    x = task.sample(task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
+    rows = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
+    h = network.encode(trained.params, rows)
+    return rows, h, rows - network.decode(trained.params, h)
+
+
+def final_structure(task: Task, attempt: Attempt) -> Structure:
+    """Return the attempt's structure, with the hybrid's latents as posterior means."""
+    structure = attempt.structure
+    # Blurred latents are posterior means already.
+    if task.method != "hybrid" or not task.is_table or structure.crosstalk.blurred.any():
+        return structure
+    decode = partial(network_of(attempt.architecture).decode, attempt.trained.params)
+    _, h, residual = _reconstruct(task, attempt.architecture, attempt.trained)
+    whitener = Moments.of(attempt.groups[:1]).whitener()
+    return structure.denoised(signal_share(decode, h, residual, whitener), whitener)
+
+
 def _decoder_checks(
     task: Task, architecture: Architecture, trained: Trained, structure: Structure
 ) -> tuple[float | None, int, float | None]:
@@ -106,10 +131,7 @@ def _decoder_checks(
     if not (architecture.has_decoder and task.is_table):
         return None, 0, None
     network, params = network_of(architecture), trained.params
-    x = task.sample(task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
-    rows = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
-    h = network.encode(params, rows)
-    residual = rows - network.decode(params, h)
+    rows, h, residual = _reconstruct(task, architecture, trained)
     # Shuffling each column's residuals makes noise like the real one that the encoder has not seen.
     noise = np.random.default_rng(task.seed).permuted(residual, axis=0)
     moved = structure.latents(network.encode(params, rows + noise)) - structure.latents(h)

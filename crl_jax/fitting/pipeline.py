@@ -18,7 +18,7 @@ from crl_jax.diagnostics import judge
 from crl_jax.discover.stability import edge_stability
 from crl_jax.discover.structure import without_effects
 from crl_jax.fitted import Fitted
-from crl_jax.fitting.attempt import Attempt
+from crl_jax.fitting.attempt import Attempt, final_structure
 from crl_jax.fitting.search import find_attempts
 from crl_jax.fitting.task import Task
 from crl_jax.metrics import match, mcc
@@ -113,7 +113,7 @@ def fit_model(X: Any, env: Any, options: dict[str, Any]) -> Fitted:
         warnings.warn(leak, stacklevel=3)
 
     best, *others = find_attempts(task)
-    structure = best.structure
+    structure = final_structure(task, best)
     stability, agreement = _across_restarts(best, others, seed)
     if not best.evidence.active.any():
         structure, stability = without_effects(structure), 0 * stability
