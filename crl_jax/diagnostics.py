@@ -114,7 +114,7 @@ def _concerns(
     )  # fmt: skip
     if found.reliability is not None:
         yield (
-            "reliability", found.reliability, 0.93, 0.7,
+            "reliability", found.reliability, 0.95, 0.7,
             f"Measurement noise leaks into the latents (reliability {found.reliability:.2f}), "
             "which also invents edges. Measure more features, or cleaner ones.",
         )  # fmt: skip

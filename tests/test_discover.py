@@ -6,6 +6,7 @@ import pytest
 from crl_jax import metrics
 from crl_jax.discover import Moments, evidence, read_structure
 from crl_jax.discover.baselines import linear_structure
+from crl_jax.discover.error import signal_share
 from crl_jax.discover.graph import ancestors, strongest_dag
 from crl_jax.discover.stability import edge_stability
 from crl_jax.simulate import Design
@@ -134,3 +135,21 @@ def test_counterexamples_are_different_valid_models_of_the_same_data(case, seed)
     for graph in pair.second.adjacency:
         assert nx.is_directed_acyclic_graph(nx.DiGraph(np.abs(graph) > 1e-9))
         assert (np.abs(graph - pair.second.adjacency[0]) > 1e-9).any(0).sum() <= 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_share_of_signal_denoises_a_linear_code_as_well_as_the_truth_can(seed):
+    rng, gains = np.random.default_rng(seed), np.array([8.0, 3.0, 1.0])
+    mixing = gains[:, None] * np.linalg.qr(rng.normal(size=(40, 3)))[0].T
+    z = rng.normal(size=(20_000, 3))
+    x = z @ mixing + rng.normal(size=(20_000, 40))
+    h = x @ np.linalg.pinv(mixing)
+    share = signal_share(lambda h: h @ mixing, h, x - h @ mixing, np.eye(3))
+    np.testing.assert_allclose(share, np.linalg.lstsq(h, z, rcond=None)[0], atol=0.03)
+
+
+def test_error_in_the_latents_raises_the_edge_threshold():
+    moments = Moments.of(mixed_latents(0, d=5)[2])
+    clean, noisy = (read_structure(moments, signal=share * np.eye(5)) for share in (1.0, 0.9))
+    np.testing.assert_allclose(clean.thresholds, read_structure(moments).thresholds)
+    np.testing.assert_allclose(noisy.thresholds, clean.thresholds + 0.1)

@@ -86,6 +86,7 @@ def read_structure(
     intervention: str = "perfect",
     threshold: float | None = None,
     refine: bool = True,
+    signal: np.ndarray | None = None,
 ) -> Structure:
     """Find the targets, the latents and the graph.
 
@@ -95,6 +96,7 @@ def read_structure(
         n_latents: None finds it.
         threshold: Of the edge scores. None sets it from the data.
         refine: Fit the latents again under the order, then under the graph.
+        signal: (k, k), the share of the whitened representation that is not error, if known.
     """
     white = moments.whitened()
     k = white.mean.shape[1]
@@ -108,6 +110,9 @@ def read_structure(
     effects = graph.noise_effects(latents, mechanisms.noise, d)
     order = graph.causal_order(effects)
     thresholds = graph.edge_thresholds(effects, order, regimes.cut.size, intervention)
+    if signal is not None:
+        # Error in the latents passes for edges, with scores of about its share of their variance.
+        thresholds += 1 - ((latents[:d] @ signal) * latents[:d]).sum(1).mean()
     if threshold is not None:
         thresholds = np.full(d, threshold)
 

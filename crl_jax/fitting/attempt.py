@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -25,6 +26,7 @@ class Attempt:
     Attributes:
         groups: The representation (rows, k) of each environment, training rows first.
         held: That of the held-out rows alone.
+        signal: (k, k), the share of the whitened representation that is not error, if known.
         cost: A held-out loss by which attempts of one size are compared.
     """
 
@@ -34,7 +36,16 @@ class Attempt:
     evidence: Evidence
     groups: list[np.ndarray]
     held: list[np.ndarray]
+    signal: np.ndarray | None
     cost: float
+
+
+class _Rebuilt(NamedTuple):
+    """Some held-out rows of a table, their representation and the decoder's residual."""
+
+    rows: np.ndarray
+    h: np.ndarray
+    residual: np.ndarray
 
 
 def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt:
@@ -45,8 +56,12 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
     areas, distances = evidence.separation(_honest_log_odds(Moments.of(seen), held))
     active = evidence.separable(areas, distances) | task.visibly_active
 
-    threshold = task.config.edge_threshold
+    rebuilt = _rebuild(task, architecture, trained)
+    threshold, signal = task.config.edge_threshold, None
     if task.method == "hybrid":
+        if rebuilt is not None:
+            decode = partial(network_of(architecture).decode, trained.params)
+            signal = signal_share(decode, rebuilt.h, rebuilt.residual, moments.whitener())
         # The latents asked for must come from somewhere, so the clearest interventions count.
         assumed = active.copy()
         assumed[np.argsort(-distances - 1e9 * active)[: task.n_latents or 1]] = True
@@ -57,6 +72,7 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
             intervention=task.intervention,
             threshold=threshold,
             refine=task.config.refine,
+            signal=signal,
         ).standardised(groups[0])
     elif task.method == "contrastive":
         weights = trained.params["head"]["params"]["mechanisms"]["weights"]
@@ -67,7 +83,9 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
         structure = baselines.vae_structure(moments)
 
     noise = evidence.noise_terms(structure.mechanisms, held)
-    reconstruction, missing, reliability = _decoder_checks(task, architecture, trained, structure)
+    reconstruction, missing, reliability = _decoder_checks(
+        task, architecture, trained, structure, rebuilt
+    )
     found = Evidence(
         rows=moments.size,
         active=active,
@@ -86,7 +104,7 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
     cost = contrast + architecture.latents * found.flaw + 0.5 * np.log((reconstruction or 0) + 1e-3)
     if "held_out_score" in trained.history:
         cost = np.nanmin(trained.history["held_out_score"])
-    return Attempt(architecture, trained, structure, found, groups, held, float(cost))
+    return Attempt(architecture, trained, structure, found, groups, held, signal, float(cost))
 
 
 def _honest_log_odds(seen: Moments, held: list[np.ndarray]) -> list[np.ndarray]:
@@ -101,37 +119,37 @@ def _honest_log_odds(seen: Moments, held: list[np.ndarray]) -> list[np.ndarray]:
     return [(h @ old.T) ** 2 - (h @ new.T - centre) ** 2 for h in whitened]
 
 
-def _reconstruct(
-    task: Task, architecture: Architecture, trained: Trained
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return some held-out rows of a table, their representation and the decoder's residual."""
+def _rebuild(task: Task, architecture: Architecture, trained: Trained) -> _Rebuilt | None:
+    if not (architecture.has_decoder and task.is_table):
+        return None
     network = network_of(architecture)
     x = task.sample(task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
     rows = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
     h = network.encode(trained.params, rows)
-    return rows, h, rows - network.decode(trained.params, h)
+    return _Rebuilt(rows, h, rows - network.decode(trained.params, h))
 
 
-def final_structure(task: Task, attempt: Attempt) -> Structure:
+def final_structure(attempt: Attempt) -> Structure:
     """Return the attempt's structure, with the hybrid's latents as posterior means."""
     structure = attempt.structure
     # Blurred latents are posterior means already.
-    if task.method != "hybrid" or not task.is_table or structure.crosstalk.blurred.any():
+    if attempt.signal is None or structure.crosstalk.blurred.any():
         return structure
-    decode = partial(network_of(attempt.architecture).decode, attempt.trained.params)
-    _, h, residual = _reconstruct(task, attempt.architecture, attempt.trained)
-    whitener = Moments.of(attempt.groups[:1]).whitener()
-    return structure.denoised(signal_share(decode, h, residual, whitener), whitener)
+    return structure.denoised(attempt.signal, Moments.of(attempt.groups[:1]).whitener())
 
 
 def _decoder_checks(
-    task: Task, architecture: Architecture, trained: Trained, structure: Structure
+    task: Task,
+    architecture: Architecture,
+    trained: Trained,
+    structure: Structure,
+    rebuilt: _Rebuilt | None,
 ) -> tuple[float | None, int, float | None]:
     """Return a table's reconstruction error, missing dimensions and the latents' reliability."""
-    if not (architecture.has_decoder and task.is_table):
+    if rebuilt is None:
         return None, 0, None
     network, params = network_of(architecture), trained.params
-    rows, h, residual = _reconstruct(task, architecture, trained)
+    rows, h, residual = rebuilt
     # Shuffling each column's residuals makes noise like the real one that the encoder has not seen.
     noise = np.random.default_rng(task.seed).permuted(residual, axis=0)
     moved = structure.latents(network.encode(params, rows + noise)) - structure.latents(h)

@@ -113,7 +113,7 @@ def fit_model(X: Any, env: Any, options: dict[str, Any]) -> Fitted:
         warnings.warn(leak, stacklevel=3)
 
     best, *others = find_attempts(task)
-    structure = final_structure(task, best)
+    structure = final_structure(best)
     stability, agreement = _across_restarts(best, others, seed)
     if not best.evidence.active.any():
         structure, stability = without_effects(structure), 0 * stability
