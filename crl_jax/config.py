@@ -161,13 +161,18 @@ def make_plan(config: Config, method: str, problem: Problem) -> Plan:
     return Plan(values["steps"], rows, values["hidden"], values["decoder_hidden"], hyper)
 
 
-def repair_plan(plan: Plan) -> Plan:
-    """Return a longer, hotter plan, which shakes a folded representation loose."""
+def repair_plan(plan: Plan, repair: int) -> Plan:
+    """Return the plan of the first, second or a later repair of a folded representation.
+
+    The classifier is content with a fold, and the decoder is not. So a repair trains for longer,
+    and each one gives the classifier less say.
+    """
     hyper = plan.hyper._replace(
-        learning_rate=2 * plan.hyper.learning_rate,
-        reconstruction_weight=0.7 * plan.hyper.reconstruction_weight,
+        weight_decay=0.5 * plan.hyper.weight_decay,
+        contrast_weight=1.2 / (1 + repair) * plan.hyper.contrast_weight,
+        reconstruction_weight=1.5 * plan.hyper.reconstruction_weight,
     )
-    return plan._replace(steps=2 * plan.steps, hyper=hyper)
+    return plan._replace(steps=3 * plan.steps, hyper=hyper)
 
 
 def _table_defaults(method: str, problem: Problem) -> dict[str, Any]:

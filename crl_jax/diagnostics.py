@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_SUSPECT_FLAW = 0.012
+_SUSPECT_FLAW = 0.002
 _MISFIT = 0.01
 _SKEW = 0.02
 
@@ -51,7 +51,9 @@ class Evidence:
     @property
     def suspect(self) -> bool:
         """Whether the flaw is beyond what a good fit shows, allowing for its sampling error."""
-        return self.flaw > _SUSPECT_FLAW + 4 / np.minimum(self.held_rows, 2000).mean()
+        # The encoder's error, and with it the flaw of a good fit, grows with the dimensions.
+        usual = _SUSPECT_FLAW * max(self.dimensions / 10, 1) ** 1.3
+        return self.flaw > usual + 3 / np.minimum(self.held_rows, 1000).mean()
 
 
 @dataclass(frozen=True)

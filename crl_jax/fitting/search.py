@@ -23,7 +23,8 @@ class _Search:
         task = self.task
         architecture, plan = task.design(latents)
         seeds = [(task.seed, next(self._serial)) for _ in range(runs)]
-        plan, start = repair_plan(plan) if repair else plan, starter(task, architecture, repair)
+        plan = repair_plan(plan, repair) if repair else plan
+        start = starter(task, architecture, cautious=repair % 2 == 1)
         trained = train_runs(architecture, plan, task.feed, seeds, task.config, start)
         return [examine(task, architecture, one) for one in trained]
 

@@ -9,26 +9,32 @@ import numpy as np
 from crl_jax.architecture import Architecture
 from crl_jax.fitting.task import Task
 from crl_jax.methods.base import Params
-from crl_jax.methods.start import best_linear_model, linear_model, overwrite, warm_start
+from crl_jax.methods.start import (
+    best_linear_model,
+    cautious_linear_model,
+    linear_model,
+    overwrite,
+    warm_start,
+)
 from crl_jax.nn.images import LINEAR_GAIN, SQUARE_GAIN, Keypoints, appearance
 
 _SHARPNESS = 16.0
-# The linear model's (ridge, spread) for each repair in turn.
-_LINEAR = ((1.0, 0.3), (0.005, 0.001))
 
 
-def starter(task: Task, architecture: Architecture, repair: int) -> Callable[[Params], Params]:
-    """Return the function that adjusts freshly drawn parameters."""
+def starter(task: Task, architecture: Architecture, cautious: bool) -> Callable[[Params], Params]:
+    """Return the function that adjusts freshly drawn parameters.
+
+    Args:
+        cautious: Start a table from `cautious_linear_model`, which folds on other data than the
+            usual start does.
+    """
     environments, new = task.interventions + 1, {}
     if task.config.warm_start and architecture.encoder == "keypoint":
         new = _keypoint_start(task, architecture)
     elif task.config.warm_start and task.method == "hybrid" and task.is_table:
         rows = min(2000 * environments, 50_000 + 500 * environments)
         x = task.sample(task.feed.train, rows * task.shape[0])
-        if repair:
-            model = linear_model(x, architecture.latents, *_LINEAR[(repair - 1) % len(_LINEAR)])
-        else:
-            model = best_linear_model(x, architecture.latents)
+        model = (cautious_linear_model if cautious else best_linear_model)(x, architecture.latents)
         return partial(warm_start, model=model)
     return partial(overwrite, new=new)
 

@@ -68,12 +68,17 @@ def linear_model(x: Any, k: int, ridge: float, spread: float) -> LinearModel:
         return LinearModel(skip, -origin, back, centre, direction, shift, explained)
 
 
+def cautious_linear_model(x: Any, k: int) -> LinearModel:
+    """Go by covariances as well as means, and keep to the directions with much variance."""
+    return linear_model(x, k, 1.0, 0.3)
+
+
 def best_linear_model(x: Any, k: int) -> LinearModel:
     """Go by the means alone, which folds least, unless that misses most of the data.
 
     It does where interventions shift no means, and only even functions of the latents move.
     """
-    sharp, cautious = linear_model(x, k, 0.02, 0.003), linear_model(x, k, 1.0, 0.3)
+    sharp, cautious = linear_model(x, k, 0.02, 0.003), cautious_linear_model(x, k)
     pick = partial(x.__array_namespace__().where, sharp.explained > 0.5 * cautious.explained)
     return LinearModel(*map(pick, sharp, cautious))
 
