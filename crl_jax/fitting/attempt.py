@@ -11,7 +11,7 @@ from crl_jax.architecture import Architecture
 from crl_jax.diagnostics import Evidence
 from crl_jax.discover import baselines, evidence
 from crl_jax.discover.error import signal_share
-from crl_jax.discover.moments import Moments
+from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.structure import Structure, read_structure
 from crl_jax.discover.targets import Changes
 from crl_jax.fitting.task import Task
@@ -86,6 +86,12 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
     reconstruction, missing, reliability = _decoder_checks(
         task, architecture, trained, structure, rebuilt
     )
+    if signal is not None and reliability is not None:
+        # An encoder trained on real noise comes close to the least error possible. One that is far
+        # more sensitive has never met any: the residual is the decoder's own error.
+        white = unit(structure.unmixing[: structure.d] @ np.linalg.inv(moments.whitener()))
+        least_error = 1 - np.sqrt((white @ signal * white).sum(1)).mean()
+        reliability = max(reliability, float(1 - 3 * least_error))
     found = Evidence(
         rows=moments.size,
         active=active,

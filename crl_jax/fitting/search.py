@@ -12,6 +12,8 @@ from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import DivergenceError, Trained, train_runs
 
 MAX_CONTEXT = 16
+# Folds seldom leave a flaw above this. Latents that are not Gaussian do.
+_GROSS_FLAW = 0.05
 
 
 class _Search:
@@ -42,7 +44,13 @@ class _Search:
             if not (attempt.evidence.suspect and self.task.is_table):
                 break
             rivals = self.more(attempt.architecture.latents, repair=repair)
+            # A gross flaw that survives is the data's own, and more training only bends the
+            # latents to hide it.
+            bound = max(_GROSS_FLAW, attempt.evidence.flaw / 2)
+            rivals = [rival for rival in rivals if rival.evidence.flaw < bound]
             attempt = min([attempt, *rivals], key=_cost)
+            if attempt.evidence.flaw > _GROSS_FLAW and not rivals:
+                break
         return attempt
 
     def grown(self, attempt: Attempt) -> Attempt:

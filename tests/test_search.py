@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+import pytest
+
+from crl_jax import Config
+from crl_jax.fitting.search import _Search
+
+
+def attempt(flaw, cost):
+    evidence = SimpleNamespace(flaw=flaw, suspect=flaw > 0.005)
+    return SimpleNamespace(evidence=evidence, cost=cost, architecture=SimpleNamespace(latents=3))
+
+
+@pytest.mark.parametrize(
+    ("script", "kept", "trained"),
+    [
+        pytest.param([(0.001, 1), (0.001, 0), (0.001, 0)], 0, 0, id="sound"),
+        pytest.param([(0.02, 1), (0.002, 0), (0.001, -1)], 1, 1, id="mended at once"),
+        pytest.param([(0.02, 1), (0.03, 2), (0.002, 0)], 2, 2, id="mended at last"),
+        pytest.param([(0.02, 1), (0.03, 2), (0.02, 3)], 0, 2, id="never bettered"),
+        pytest.param([(0.2, 1), (0.15, 0), (0.1, 0)], 0, 1, id="the data's own flaw"),
+        pytest.param([(0.2, 1), (0.06, 0), (0.004, -1)], 2, 2, id="a gross fold"),
+    ],
+)
+def test_repairs_go_on_only_while_they_can_help(script, kept, trained):
+    attempts, repairs = [attempt(*pair) for pair in script], []
+
+    def more(latents, repair):
+        repairs.append(repair)
+        return [attempts[repair]]
+
+    search = _Search(SimpleNamespace(shape=(10,), is_table=True, config=Config()))
+    search.more = more
+    assert search.repaired(attempts[0]) is attempts[kept]
+    assert len(repairs) == trained
