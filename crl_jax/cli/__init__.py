@@ -89,6 +89,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit code."""
     arguments = _parser().parse_args(argv)
+    # A label that the terminal cannot show must not fail a finished fit.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         # Imported late, so that --help does not wait for JAX.
         from crl_jax.cli import commands
