@@ -77,7 +77,7 @@ class Config:
     centering_weight: float = 0.1
     validation_fraction: float | None = None
     edge_threshold: float | None = None
-    max_repairs: int = 2
+    max_repairs: int = 3
     warm_start: bool = True
     refine: bool = True
     image_size: int = 32

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _SUSPECT_FLAW = 0.002
+# A repair only costs time, so it takes less of a flaw than a doubt does.
+_FOLD_MARGIN = 0.003
 _MISFIT = 0.01
 _SKEW = 0.02
 
@@ -49,11 +51,15 @@ class Evidence:
         return self.typical(self.misfit + self.non_gaussianity)
 
     @property
-    def suspect(self) -> bool:
-        """Whether the flaw is beyond what a good fit shows, allowing for its sampling error."""
+    def usual_flaw(self) -> float:
+        """The most that a good fit shows, allowing for its sampling error."""
         # The encoder's error, and with it the flaw of a good fit, grows with the dimensions.
         usual = _SUSPECT_FLAW * max(self.dimensions / 10, 1) ** 1.3
-        return self.flaw > usual + 3 / np.minimum(self.held_rows, 1000).mean()
+        return float(usual + 0.003 * (1000 / np.minimum(self.held_rows, 1000).mean()) ** 0.6)
+
+    @property
+    def suspect(self) -> bool:
+        return self.flaw > self.usual_flaw
 
 
 @dataclass(frozen=True)
@@ -171,6 +177,9 @@ def judge(
             if grade := sum(not worse * value <= worse * bound for bound in (doubt, failure)):
                 graded.append((grade, reason))
         graded += _design_concerns(found, labels, method, identified, d)
+        # Only where no other reason accounts for the flaw.
+        if found.reliability is not None and not any(grade for grade, _ in graded):
+            graded += _fold_concerns(found)
     grade = max((grade for grade, _ in graded), default=0)
     reasons = [reason for _, reason in sorted(graded, key=lambda pair: -pair[0])]
     if grade == 0:
@@ -179,6 +188,16 @@ def judge(
     return Diagnostics(
         verdict, [*reasons, _ASSUMPTION[intervention]], identified, intervention, checks
     )
+
+
+def _fold_concerns(found: Evidence) -> Iterator[tuple[int, str]]:
+    if found.flaw > found.usual_flaw + _FOLD_MARGIN:
+        yield 1, (
+            f"Held-out rows fit the model less well than they do after a sound fit "
+            f"({found.flaw:.3f} nats per dimension, against {found.usual_flaw:.3f} at most). "
+            "Training may have stopped in a bad optimum, or the latents may not be quite Gaussian. "
+            "Compare several restarts, or add rows."
+        )  # fmt: skip
 
 
 def _design_concerns(

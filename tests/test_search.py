@@ -29,7 +29,7 @@ def test_repairs_go_on_only_while_they_can_help(script, kept, trained):
         repairs.append(repair)
         return [attempts[repair]]
 
-    search = _Search(SimpleNamespace(shape=(10,), is_table=True, config=Config()))
+    search = _Search(SimpleNamespace(shape=(10,), is_table=True, config=Config(max_repairs=2)))
     search.more = more
     assert search.repaired(attempts[0]) is attempts[kept]
     assert len(repairs) == trained

@@ -26,7 +26,7 @@ class _Search:
         architecture, plan = task.design(latents)
         seeds = [(task.seed, next(self._serial)) for _ in range(runs)]
         plan = repair_plan(plan, repair) if repair else plan
-        start = starter(task, architecture, cautious=repair % 2 == 1)
+        start = starter(task, architecture, repair)
         trained = train_runs(architecture, plan, task.feed, seeds, task.config, start)
         return [examine(task, architecture, one) for one in trained]
 

@@ -19,23 +19,29 @@ from crl_jax.methods.start import (
 from crl_jax.nn.images import LINEAR_GAIN, SQUARE_GAIN, Keypoints, appearance
 
 _SHARPNESS = 16.0
+# Each folds on other data than the others do, so repairs take them in turn. None is a random start.
+_TABLE_STARTS = (
+    best_linear_model,
+    cautious_linear_model,
+    None,
+    partial(linear_model, ridge=0.1, spread=3.0),
+)
 
 
-def starter(task: Task, architecture: Architecture, cautious: bool) -> Callable[[Params], Params]:
+def starter(task: Task, architecture: Architecture, repair: int) -> Callable[[Params], Params]:
     """Return the function that adjusts freshly drawn parameters.
 
     Args:
-        cautious: Start a table from `cautious_linear_model`, which folds on other data than the
-            usual start does.
+        repair: 0 for a first attempt, then the number of the repair.
     """
     environments, new = task.interventions + 1, {}
+    linear_start = _TABLE_STARTS[repair % len(_TABLE_STARTS)]
     if task.config.warm_start and architecture.encoder == "keypoint":
         new = _keypoint_start(task, architecture)
-    elif task.config.warm_start and task.method == "hybrid" and task.is_table:
+    elif task.config.warm_start and task.method == "hybrid" and task.is_table and linear_start:
         rows = min(2000 * environments, 50_000 + 500 * environments)
         x = task.sample(task.feed.train, rows * task.shape[0])
-        model = (cautious_linear_model if cautious else best_linear_model)(x, architecture.latents)
-        return partial(warm_start, model=model)
+        return partial(warm_start, model=linear_start(x, architecture.latents))
     return partial(overwrite, new=new)
 
 
