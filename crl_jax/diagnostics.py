@@ -93,7 +93,8 @@ def _concerns(
     chance = 3 / found.held_rows
     allowance = 2 * found.typical(chance) / len(chance) ** 0.5
     misfit, skew = found.typical(found.misfit), found.typical(found.non_gaussianity)
-    worst = found.misfit >= min(np.sort(found.misfit - chance)[::-1][:3])
+    excess = found.misfit - chance
+    worst = excess >= np.sort(excess)[-3:][0]
     yield (
         "mechanism_misfit", misfit, _MISFIT + allowance, 25 * _MISFIT + allowance,
         f"On held-out rows the interventions do not each change one mechanism only (misfit "

@@ -98,7 +98,7 @@ def draw_drivers(axes: Axes, correlation: np.ndarray, names: Sequence[object]) -
     top = np.argsort(np.abs(correlation))[-8:]
     axes.barh(range(len(top)), correlation[top], color=np.where(correlation[top] > 0, BLUE, RED))
     axes.set_yticks(range(len(top)), [short(names[j]) for j in top])
-    axes.set(xlim=(-1, 1), xlabel="Correlation with the latent")
+    axes.set(xlim=(-1, 1), xticks=[-1, -0.5, 0, 0.5, 1], xlabel="Correlation with the latent")
 
 
 def draw_image(axes: Axes, image: np.ndarray, low: float, high: float) -> None:
