@@ -25,11 +25,10 @@ ROWS = {
     "n = 500": Design(n=500),
 }
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "Everything": {},
+    "Everything but repairs": {},
     "No contrast": {"contrast_weight": 0.0},
     "No likelihood": {"likelihood_weight": 0.0},
     "Contrast alone": {"likelihood_weight": 0.0, "reconstruction_weight": 0.0},
-    "No warm start": {"warm_start": False},
     "No refit under the graph": {"refine": False},
     "A fixed threshold of 0.125": {"edge_threshold": 0.125},
 }
@@ -48,10 +47,10 @@ def rows(results: Results) -> Table:
 
 def ablation(results: Results) -> Table:
     """Repairs are off throughout, or they would hide what a part does."""
-    names = ["d = 5, p = 20", "bumps", "No shifts, new variances U[3, 6]"]
+    names = ["d = 5, p = 20", "No shifts, new variances U[3, 6]", "n = 500"]
     configs = [Config(max_repairs=0, **change) for change in ABLATIONS.values()]
     runs = [
-        [[run_table(results, ROWS[name], "hybrid", s, c) for c in configs] for s in seeds(2)]
+        [[run_table(results, ROWS[name], "hybrid", s, c) for c in configs] for s in seeds(3)]
         for name in names
     ]
     yield ["Variant (MCC, shd)", *names]

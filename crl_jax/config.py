@@ -53,7 +53,6 @@ class Config:
         validation_fraction: Of each environment's rows, held out from training.
         edge_threshold: The edge score above which an edge is kept.
         max_repairs: How often the hybrid may train again when held-out checks find a bad optimum.
-        warm_start: Start the hybrid from a linear model of the differences between environments.
         refine: Fit the hybrid's latents again under the order, then under the graph.
         image_size: Images are averaged down until no side is longer than this.
         device_bytes: Data larger than this is streamed to the device in windows.
@@ -78,7 +77,6 @@ class Config:
     validation_fraction: float | None = None
     edge_threshold: float | None = None
     max_repairs: int = 3
-    warm_start: bool = True
     refine: bool = True
     image_size: int = 32
     device_bytes: int = 1 << 30
@@ -96,8 +94,7 @@ class Config:
             raise ValueError("validation_fraction must be above 0 and at most 0.5.")
         if self.steps and self.epochs:
             raise ValueError("Give steps or epochs, not both.")
-        for name in ("warm_start", "refine"):
-            check_choice(name, getattr(self, name), (True, False))
+        check_choice("refine", self.refine, (True, False))
         check_integer("max_repairs", self.max_repairs, 0)
         check_integer("image_size", self.image_size, 8, 256)
         check_integer("device_bytes", self.device_bytes, 1)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ from crl_jax import train
 from crl_jax.architecture import Architecture
 from crl_jax.methods import Hybrid, Hyper, notears
 from crl_jax.methods.contrastive import pairwise_cross_entropy
-from crl_jax.methods.start import best_linear_model
+from crl_jax.methods.start import linear_model
 from crl_jax.nn import LinearMechanisms, QuadraticHead, RankOneHead
 from crl_jax.parallel import map_runs
 from crl_jax.simulate import Design, moments
@@ -81,12 +79,11 @@ def test_the_volume_term_has_the_gradient_of_the_log_determinant():
     np.testing.assert_allclose(gradient["encoder"]["params"]["kernel"], expected, atol=0.02)
 
 
-def test_the_linear_start_whitens_the_control_in_numpy_and_in_jax(data):
+def test_the_linear_start_whitens_the_control(data):
     x = np.asarray((data.x - data.x.mean((0, 1))) / data.x.std((0, 1)))
-    host, device = best_linear_model(x, 3), jax.jit(partial(best_linear_model, k=3))(x)
-    h = x[0] @ host.encoder + host.offset
+    model = linear_model(x, 3, ridge=1.0, spread=0.3)
+    h = x[0] @ model.encoder + model.offset
     np.testing.assert_allclose(h.T @ h / len(h), np.eye(3), atol=1e-3)
-    np.testing.assert_allclose(device.encoder, host.encoder, atol=2e-3)
 
 
 def build(method, encoder="mlp", shape=(12,)):

@@ -1,9 +1,12 @@
 from types import SimpleNamespace
 
+import jax
 import pytest
 
-from crl_jax import Config
+from crl_jax import CausalRepresentation, Config
 from crl_jax.fitting.search import _Search
+from crl_jax.metrics import mcc
+from crl_jax.simulate import Design, simulate
 
 
 def attempt(flaw, cost):
@@ -33,3 +36,14 @@ def test_repairs_go_on_only_while_they_can_help(script, kept, trained):
     search.more = more
     assert search.repaired(attempts[0]) is attempts[kept]
     assert len(repairs) == trained
+
+
+def test_a_repair_mends_a_fit_that_was_cut_short():
+    data = simulate(jax.random.key(0), Design(d=3, dim_x=30, n=4000, mixing="waves"))
+
+    def score(repairs):
+        config = Config(steps=200, learning_rate=0.003, max_repairs=repairs)
+        model = CausalRepresentation(n_latents=3, n_context=0, config=config, random_state=0)
+        return mcc(data.z_test, model.fit(*data.table()).transform(data.x_test))
+
+    assert score(0) < 0.97 < score(1)

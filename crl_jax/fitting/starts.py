@@ -9,39 +9,28 @@ import numpy as np
 from crl_jax.architecture import Architecture
 from crl_jax.fitting.task import Task
 from crl_jax.methods.base import Params
-from crl_jax.methods.start import (
-    best_linear_model,
-    cautious_linear_model,
-    linear_model,
-    overwrite,
-    warm_start,
-)
+from crl_jax.methods.start import linear_model, overwrite, warm_start
 from crl_jax.nn.images import LINEAR_GAIN, SQUARE_GAIN, Keypoints, appearance
 
 _SHARPNESS = 16.0
-# Each folds on other data than the others do, so repairs take them in turn. None is a random start.
-_TABLE_STARTS = (
-    best_linear_model,
-    cautious_linear_model,
-    None,
-    partial(linear_model, ridge=0.1, spread=3.0),
-)
+# The ridge and spread of `linear_model`. Each folds on other data, so repairs take them in turn.
+_REPAIR_STARTS = ((1.0, 0.3), (0.02, 0.003), (0.1, 3.0))
 
 
 def starter(task: Task, architecture: Architecture, repair: int) -> Callable[[Params], Params]:
     """Return the function that adjusts freshly drawn parameters.
 
     Args:
-        repair: 0 for a first attempt, then the number of the repair.
+        repair: 0 for a first attempt, then the number of a table's repair.
     """
     environments, new = task.interventions + 1, {}
-    linear_start = _TABLE_STARTS[repair % len(_TABLE_STARTS)]
-    if task.config.warm_start and architecture.encoder == "keypoint":
+    if architecture.encoder == "keypoint":
         new = _keypoint_start(task, architecture)
-    elif task.config.warm_start and task.method == "hybrid" and task.is_table and linear_start:
+    elif repair:
         rows = min(2000 * environments, 50_000 + 500 * environments)
         x = task.sample(task.feed.train, rows * task.shape[0])
-        return partial(warm_start, model=linear_start(x, architecture.latents))
+        ridge, spread = _REPAIR_STARTS[(repair - 1) % len(_REPAIR_STARTS)]
+        return partial(warm_start, model=linear_model(x, architecture.latents, ridge, spread))
     return partial(overwrite, new=new)
 
 

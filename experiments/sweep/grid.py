@@ -16,7 +16,7 @@ from experiments.runs import describe
 
 _CONFIG_KEYS = (
     *Hyper._fields, "steps", "epochs", "batch_size", "hidden", "decoder_hidden",
-    "validation_fraction", "edge_threshold", "warm_start", "refine",
+    "validation_fraction", "edge_threshold", "refine",
 )  # fmt: skip
 
 

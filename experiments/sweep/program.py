@@ -16,7 +16,6 @@ from crl_jax.discover import Moments, read_structure
 from crl_jax.discover.baselines import contrastive_structure
 from crl_jax.fitting.trainer import diverged
 from crl_jax.methods import Hyper
-from crl_jax.methods.start import best_linear_model, warm_start
 from crl_jax.simulate import Design, simulate
 from experiments.results import Record
 from experiments.runs import declared
@@ -46,7 +45,6 @@ class Program:
     steps: int
     rows: int
     split: int
-    warm: bool
 
     @classmethod
     def of(cls, design: Design, method: str, config: Config) -> tuple["Program", Plan]:
@@ -54,8 +52,7 @@ class Program:
         split = round(design.n * (1 - config.held_out_fraction(method)))
         plan = make_plan(config, method, Problem(d + 1, (d + 1) * split, shape, d))
         architecture = Architecture(method, "mlp", shape, d, d, plan.hidden, plan.decoder_hidden)
-        warm = config.warm_start and method == "hybrid"
-        return cls(design, architecture, plan.steps, plan.rows, split, warm), plan
+        return cls(design, architecture, plan.steps, plan.rows, split), plan
 
     @property
     def bytes(self) -> int:
@@ -72,9 +69,6 @@ class Program:
         x, x_test = (data.x - centre) / scale, (data.x_test - centre) / scale
         init_key, fit_key = jax.random.split(jax.random.fold_in(key, 1 << 20))
         state = train.init(init_key, method, x[:, :1])
-        if self.warm:
-            start = best_linear_model(x[:, : min(self.split, 2000)], self.design.d)
-            state = state._replace(params=warm_start(state.params, start))
         rows = train.Rows.stacked(x)._replace(size=jnp.full(len(x), self.split))
         params, log = train.fit(
             fit_key,
