@@ -11,7 +11,8 @@ from crl_jax.simulate import Design, simulate
 
 def attempt(flaw, cost):
     evidence = SimpleNamespace(flaw=flaw, suspect=flaw > 0.005)
-    return SimpleNamespace(evidence=evidence, cost=cost, architecture=SimpleNamespace(latents=3))
+    size = SimpleNamespace(latents=3, d=3)
+    return SimpleNamespace(evidence=evidence, cost=cost, architecture=size, structure=size)
 
 
 @pytest.mark.parametrize(
@@ -29,13 +30,14 @@ def test_repairs_go_on_only_while_they_can_help(script, kept, trained):
     attempts, repairs = [attempt(*pair) for pair in script], []
 
     def more(latents, repair):
-        repairs.append(repair)
+        repairs.append(latents)
         return [attempts[repair]]
 
-    search = _Search(SimpleNamespace(shape=(10,), is_table=True, config=Config(max_repairs=2)))
+    config = Config(max_repairs=2)
+    search = _Search(SimpleNamespace(shape=(10,), is_table=True, n_context=None, config=config))
     search.more = more
     assert search.repaired(attempts[0]) is attempts[kept]
-    assert len(repairs) == trained
+    assert repairs == [3, 4][:trained]
 
 
 def test_a_repair_mends_a_fit_that_was_cut_short():

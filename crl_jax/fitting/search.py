@@ -39,11 +39,14 @@ class _Search:
 
     def repaired(self, attempt: Attempt) -> Attempt:
         """Train again, differently, while that helps a fit that looks like a bad optimum."""
+        latents = attempt.architecture.latents
+        # Some folds come back from every start, and a spare dimension lets them open.
+        spare = self.task.n_context is None and latents < self._roomiest(attempt)
         for repair in range(1, self.task.config.max_repairs + 1):
             # Folds come from reconstruction, which images are not trained on.
             if not (attempt.evidence.suspect and self.task.is_table):
                 break
-            rivals = self.more(attempt.architecture.latents, repair=repair)
+            rivals = self.more(latents + (spare and repair > 1), repair=repair)
             # A gross flaw that survives is the data's own, and more training only bends the
             # latents to hide it.
             bound = max(_GROSS_FLAW, attempt.evidence.flaw / 2)
