@@ -10,6 +10,8 @@ _SUSPECT_FLAW = 0.002
 _FOLD_MARGIN = 0.003
 _MISFIT = 0.01
 _SKEW = 0.02
+# A slightly bent representation shows nearly this much under pure shifts.
+_FAINT_CHANGE = 0.04
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Evidence:
         active: (interventions,), true where one differs from the control.
         blurred: (interventions,), true where the measurements confuse one's latent with others.
         separation: (interventions,), the area under the ROC curve against the control.
+        covariance_change: Under the average intervention, in nats.
         misfit: (environments,), in nats per dimension.
         non_gaussianity: (environments,), in nats per latent.
         dimensions: Of the representation.
@@ -35,6 +38,7 @@ class Evidence:
     active: np.ndarray
     blurred: np.ndarray
     separation: np.ndarray
+    covariance_change: float
     misfit: np.ndarray
     non_gaussianity: np.ndarray
     dimensions: int
@@ -219,6 +223,12 @@ def _design_concerns(
             "was. The graph cannot be identified, and the latents only up to a linear map; those "
             "returned are the independent ones. Add interventions that change a latent's variance "
             "or cut it from its causes."
+        )  # fmt: skip
+    elif found.covariance_change < _FAINT_CHANGE:
+        yield 1, (
+            "The interventions are close to pure shifts: they change the covariance so little that "
+            "the network's own error could account for it. The graph may not be identifiable. Add "
+            "interventions that change a latent's variance or cut it from its causes."
         )  # fmt: skip
     if not found.active.all():
         idle = f"No effect was found for {_some(labels, np.append(False, ~found.active))}."

@@ -126,7 +126,7 @@ def read_structure(
     support[d:] = support[d:].any(0)
     directions, blurred = find_overlap(changes, targets, noise)
     identified = "graph" if intervention == "perfect" else "order"
-    if blurred.all() or _only_shifts(white, mechanisms):
+    if blurred.all() or covariance_change(white, mechanisms) < _SHIFT_ONLY:
         identified, support[:] = "span", False
     elif identified == "order":
         support[:d, :d] = graph.ancestors(support[:d, :d])
@@ -180,7 +180,7 @@ def given_structure(
     scores = np.abs(weights) * residual_sd[:, None] / residual_sd
     edges = graph.strongest_dag(scores, threshold)
     mechanisms = Mechanisms.estimate(white, (np.eye(d) - (weights * edges).T) @ latents, targets)
-    if _only_shifts(white, mechanisms):
+    if covariance_change(white, mechanisms) < _SHIFT_ONLY:
         identified = "span"
     if identified == "order":
         weights = np.linalg.inv(np.eye(d) - weights * edges)
@@ -218,12 +218,15 @@ def _oriented(latents: np.ndarray, white: Moments, targets: np.ndarray) -> np.nd
     return unit(latents) * np.where(shift < 0, -1.0, 1.0)[:, None]
 
 
-def _only_shifts(white: Moments, mechanisms: Mechanisms) -> bool:
-    """Tell whether the interventions move means and leave the covariance as it was."""
+def covariance_change(white: Moments, mechanisms: Mechanisms) -> float:
+    """Return the mean nats by which an intervention changes the covariance, beyond chance.
+
+    Pure shifts change none. The mechanisms must be in the coordinates of `white`.
+    """
     active, k = mechanisms.targets >= 0, len(mechanisms.noise)
     loadings = unit(np.linalg.inv(mechanisms.noise).T[mechanisms.targets[active]])
     cov = white.cov[1:][active]
     spread, sharpness = (apply(m, loadings) for m in (cov, np.linalg.inv(cov)))
     change = 0.5 * ((spread * loadings).sum(1) + np.log((sharpness * loadings).sum(1)) - 1)
     chance = k / 2 * (1 / white.size[1:][active] + 1 / white.size[0])
-    return bool(change.mean() < _SHIFT_ONLY + chance.mean() * (1 + 3 * (2 / k / len(cov)) ** 0.5))
+    return float(change.mean() - chance.mean() * (1 + 3 * (2 / k / len(cov)) ** 0.5))

@@ -12,7 +12,7 @@ from crl_jax.diagnostics import Evidence
 from crl_jax.discover import baselines, evidence
 from crl_jax.discover.error import signal_share
 from crl_jax.discover.moments import Moments, unit
-from crl_jax.discover.structure import Structure, read_structure
+from crl_jax.discover.structure import Structure, covariance_change, read_structure
 from crl_jax.discover.targets import Changes
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
@@ -92,11 +92,14 @@ def examine(task: Task, architecture: Architecture, trained: Trained) -> Attempt
         white = unit(structure.unmixing[: structure.d] @ np.linalg.inv(moments.whitener()))
         least_error = 1 - np.sqrt((white @ signal * white).sum(1)).mean()
         reliability = max(reliability, float(1 - 3 * least_error))
+    white_noise = structure.mechanisms.noise @ np.linalg.inv(moments.whitener())
+    change = covariance_change(moments.whitened(), structure.mechanisms._replace(noise=white_noise))
     found = Evidence(
         rows=moments.size,
         active=active,
         blurred=(structure.targets >= 0) & structure.crosstalk.blurred[structure.targets],
         separation=areas,
+        covariance_change=change,
         misfit=np.array([evidence.misfit(terms) for terms in noise]),
         non_gaussianity=np.array([evidence.non_gaussianity(x[:, : structure.d]) for x in noise]),
         held_rows=np.array([len(terms) for terms in noise]),
