@@ -10,7 +10,7 @@ from crl_jax.simulate import Design, simulate
 
 
 def attempt(flaw, cost):
-    evidence = SimpleNamespace(flaw=flaw, suspect=flaw > 0.005)
+    evidence = SimpleNamespace(flaw=flaw, suspect=flaw > 0.005, reconstruction=0.01)
     size = SimpleNamespace(latents=3, d=3)
     return SimpleNamespace(evidence=evidence, cost=cost, architecture=size, structure=size)
 

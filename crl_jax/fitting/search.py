@@ -14,6 +14,8 @@ from crl_jax.fitting.trainer import DivergenceError, Trained, train_runs
 MAX_CONTEXT = 16
 # Folds seldom leave a flaw above this. Latents that are not Gaussian do.
 _GROSS_FLAW = 0.05
+# Repairs lean on the decoder, which has little to give where most of the variance is noise.
+_MOSTLY_NOISE = 0.5
 
 
 class _Search:
@@ -39,6 +41,8 @@ class _Search:
 
     def repaired(self, attempt: Attempt) -> Attempt:
         """Train again, differently, while that helps a fit that looks like a bad optimum."""
+        if (attempt.evidence.reconstruction or 0) > _MOSTLY_NOISE:
+            return attempt
         latents = attempt.architecture.latents
         # Some folds come back from every start, and a spare dimension lets them open.
         spare = self.task.n_context is None and latents < self._roomiest(attempt)
