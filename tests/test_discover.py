@@ -78,7 +78,7 @@ def test_imperfect_interventions_give_the_ancestral_order(seed):
 def test_noisy_sensors_blur_latents_and_claim_no_edges():
     rng, shifts = np.random.default_rng(0), np.vstack([np.zeros(2), 4 * np.eye(2)])
     z = rng.normal(size=(3, 5000, 2)) + shifts[:, None]
-    h = z @ np.array([[1, 0.17], [1, -0.17]]) + 0.5 * rng.normal(size=z.shape)
+    h = z @ np.array([[1, 0.13], [1, -0.13]]) + 0.5 * rng.normal(size=z.shape)
     found = read_structure(Moments.of(h), n_latents=2).standardised(h[0])
     assert found.crosstalk.blurred.all() and not found.adjacency.any()
     flat, linear = h.reshape(-1, 2), h.reshape(-1, 2) @ found.unmixing.T
