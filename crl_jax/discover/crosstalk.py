@@ -15,8 +15,9 @@ from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.optimize import descend
 from crl_jax.discover.targets import Changes
 
-# A node's overlap is the sum of its squared cosines with the others.
-_SEVERE, _AFFECTED = 0.5, 0.2
+# A node's overlap is the sum of its squared cosines with the nearest others. Over very many, the
+# encoder's faint errors would add up to an overlap.
+_SEVERE, _AFFECTED, _NEAREST = 0.5, 0.2, 10
 
 
 class Crosstalk(NamedTuple):
@@ -70,7 +71,7 @@ def find_overlap(
         return -(weight @ value).sum(), -weight @ gradient
 
     directions = unit(descend(objective, unit(np.linalg.inv(noise).T[:d]), 100)[0])
-    overlap = ((directions @ directions.T) ** 2).sum(1) - 1
+    overlap = np.sort((directions @ directions.T) ** 2)[:, -1 - _NEAREST :].sum(1) - 1
     # A faint intervention in few rows points anywhere by chance.
     chance = 1 / (member @ (1 / changes.chance[active]))
     overlap -= chance + chance.mean()
