@@ -25,10 +25,11 @@ def main(data_path: str, out_path: str, method: str, *settings: str) -> None:
 
         torch_baseline.fit(x, int(settings[0]), report)
     else:
-        from crl_jax import CausalRepresentation, Config, runtime
+        from crl_jax import CausalRepresentation, Config
         from crl_jax.config import parse_settings
+        from crl_jax.support.process import use_compilation_cache
 
-        runtime.use_compilation_cache()
+        use_compilation_cache()
         config = Config(**parse_settings(settings))
         model = CausalRepresentation(method=method, config=config, random_state=0)
         model.fit(x.reshape(-1, x.shape[2]), env=np.arange(len(x)).repeat(x.shape[1]))

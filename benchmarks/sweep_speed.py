@@ -14,13 +14,12 @@ flags.DEFINE_integer("processes", 16, "Cold processes to time. 0 skips them.")
 def main() -> None:
     common = [f"--d={FLAGS.d}", "--method=hybrid", f"--platform={FLAGS.device}"]
     with tempfile.TemporaryDirectory() as out:
-        sweep = measure(
-            "-m", "experiments.sweep", *common, f"--seeds={len(seeds(16))}", f"--out={out}"
-        )
+        chosen = f"--seeds={len(seeds(16))}", f"--first_seed={FLAGS.first_seed}"
+        sweep = measure("-m", "experiments.sweep", *common, *chosen, f"--out={out}")
     print(f"A sweep of {len(seeds(16))} runs: {sweep.seconds:.1f} s, {sweep.gigabytes:.2f} GB")
-    # A sweep repairs nothing, so neither may the processes that it is compared with.
-    single = ["-m", "experiments.synthetic", *common, "--config=max_repairs=0"]
-    times = [measure(*single, f"--first_seed={seed}").seconds for seed in range(FLAGS.processes)]
+    single = ["-m", "experiments.synthetic", *common]
+    chosen_seeds = range(FLAGS.first_seed, FLAGS.first_seed + FLAGS.processes)
+    times = [measure(*single, f"--first_seed={seed}").seconds for seed in chosen_seeds]
     if times:
         print(f"{len(times)} cold processes: {sum(times):.1f} s")
 

@@ -1,22 +1,27 @@
 """Interventional causal representation learning."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from crl_jax.support.moved import MovedModules
+
 if TYPE_CHECKING:
     from crl_jax.config import Config
-    from crl_jax.diagnostics import Diagnostics
     from crl_jax.estimator import CausalRepresentation, load
     from crl_jax.fitting.trainer import DivergenceError
+    from crl_jax.verdict.diagnostics import Diagnostics
 
 __all__ = ["CausalRepresentation", "Config", "Diagnostics", "DivergenceError", "load"]
 __version__ = "0.1.0"
+
+sys.meta_path.append(MovedModules())
 
 # Imported on first use, so that the pure layer and `--help` do not wait for scikit-learn.
 _HOMES = {
     "CausalRepresentation": "estimator",
     "Config": "config",
-    "Diagnostics": "diagnostics",
+    "Diagnostics": "verdict.diagnostics",
     "DivergenceError": "fitting.trainer",
     "load": "estimator",
 }

@@ -9,14 +9,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from crl_jax.checks import check_integer
-from crl_jax.config import Config
+from crl_jax.config import Config, with_settings
 from crl_jax.data.environments import Label
-from crl_jax.fitted import Fitted
-from crl_jax.fitting.pipeline import fit_model
+from crl_jax.fitting.pipeline import fit_steps
+from crl_jax.fitting.prepare import prepare, seed_of
+from crl_jax.fitting.scheduler import Steps, run_alone
+from crl_jax.model import pickles
+from crl_jax.model.generative import Model
+from crl_jax.recipes import Recipe, find_recipe
+from crl_jax.support.arguments import check_integer
 
 if TYPE_CHECKING:
     import networkx as nx
+
+Seed = int | np.random.RandomState | np.random.Generator | None
 
 
 class CausalRepresentation(TransformerMixin, BaseEstimator):
@@ -26,24 +32,26 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
     interventions raise it, on average.
 
     Args:
-        method: "hybrid", "contrastive" (the paper's), "vae" or "linear".
+        method: "hybrid", "contrastive" (the paper's), "vae", "linear", or a `Recipe`.
         control: The control's label. It may be left out if the labels are integers with a 0.
         intervention: "perfect" or "imperfect". It is an assumption that the data cannot confirm.
+        mechanisms: The latent model. "auto" and "linear" are both the paper's.
         n_latents: "auto" finds which interventions share a target and which do nothing.
         n_context: Latents that no intervention touches.
         normalize: None, "log" for log(1 + x), or "counts" to equalise row totals before that.
         encoder: "auto", "mlp", "conv", "keypoint", or a Flax module from (rows, ...) to
             (rows, any width). A linear map to the latents is put after it.
         n_restarts: Networks to train. The best on held-out rows is kept.
-        config: Everything else.
-        random_state: The same integer gives the same result.
+        config: Everything else. `set_params(config__steps=500)` changes one field.
+        random_state: The same integer gives the same result. A NumPy generator is drawn from.
 
     Attributes:
         environments_: The interventions' labels, sorted.
         latent_names_: Each latent's name: its interventions, joined by "+".
         targets_: Each intervention's column of `transform`, or None if it does nothing.
         adjacency_: (d, d), a DAG. [i, j] is the weight of the edge i -> j, 0 for none.
-        edge_scores_: (d, d), non-negative, without unit, before any threshold.
+        edge_scores_: (d, d), non-negative, without unit. A rejected edge keeps the score that it
+            failed with, and one against the causal order has 0.
         edge_stability_: (d, d), the share of resamples and restarts that keep each edge.
         graph_: A `networkx.DiGraph` over `latent_names_`.
         diagnostics_: The verdict and its reasons.
@@ -53,20 +61,22 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        method: str = "hybrid",
+        method: str | Recipe = "hybrid",
         control: Label | None = None,
         intervention: str = "perfect",
+        mechanisms: str = "auto",
         n_latents: int | Literal["auto"] = "auto",
         n_context: int | Literal["auto"] = "auto",
         normalize: str | None = None,
         encoder: str | nn.Module = "auto",
         n_restarts: int = 1,
         config: Config | None = None,
-        random_state: int | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.method = method
         self.control = control
         self.intervention = intervention
+        self.mechanisms = mechanisms
         self.n_latents = n_latents
         self.n_context = n_context
         self.normalize = normalize
@@ -86,9 +96,29 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             ValueError: For bad input.
             DivergenceError: If training diverged.
         """
-        return self._adopt(fit_model(X, y if env is None else env, self.get_params(deep=False)))
+        task = prepare(X, y if env is None else env, self._arguments())
+        return self._adopt(run_alone(fit_steps(task)))
 
-    def _adopt(self, fitted: Fitted) -> Self:
+    def _fit_steps(self, X: Any, env: Any) -> Steps[Self]:
+        """The same fit, for a scheduler that trains the networks of many fits together."""
+        return self._adopt((yield from fit_steps(prepare(X, env, self._arguments()))))
+
+    def _arguments(self) -> dict[str, Any]:
+        # Not `get_params`, since a subclass may have more arguments or fewer.
+        return {name: getattr(self, name) for name in CausalRepresentation._get_param_names()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. `config__NAME` sets a field of `config`, or a recipe's own weight."""
+        nested = [name for name in params if name.startswith("config__")]
+        settings = {name.removeprefix("config__"): params.pop(name) for name in nested}
+        if settings:
+            own = find_recipe(params.get("method", self.method)).weights
+            params["config"] = with_settings(
+                params.get("config", self.config) or Config(), settings, own
+            )
+        return super().set_params(**params)
+
+    def _adopt(self, fitted: Model) -> Self:
         self._fitted, structure = fitted, fitted.structure
         self.environments_ = fitted.labels[1:]
         self.latent_names_ = fitted.latent_names()
@@ -99,14 +129,14 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         self.edge_stability_ = fitted.stability
         self.diagnostics_ = fitted.diagnostics
         self.history_ = fitted.history
-        self.n_features_in_ = int(np.prod(fitted.scaler.raw_shape))
+        self.n_features_in_ = int(np.prod(fitted.observation.raw_shape))
         self.__dict__.pop("feature_names_in_", None)
         if fitted.features is not None:
             self.feature_names_in_ = np.array(fitted.features, object)
         return self
 
     @property
-    def _model(self) -> Fitted:
+    def _model(self) -> Model:
         if "_fitted" not in vars(self):
             raise NotFittedError("This model is not fitted yet. Call fit first.")
         return self._fitted
@@ -140,7 +170,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         return self._model.inverse_transform(Z)
 
     def sample(
-        self, n: int, interventions: Sequence[Label] | None = None, random_state: int | None = None
+        self, n: int, interventions: Sequence[Label] | None = None, random_state: Seed = None
     ) -> np.ndarray:
         """Generate `n` rows of X under all of `interventions` at once. None gives the control.
 
@@ -149,17 +179,28 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         check_integer("n", n, 1)
         if isinstance(interventions, str | int):
             raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
-        return self._model.sample(n, () if interventions is None else interventions, random_state)
+        chosen = () if interventions is None else interventions
+        return self._model.sample(n, chosen, seed_of(random_state))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of `transform`."""
         return np.array(self._model.latent_names(), object)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a safetensors file, atomically. `crl_jax.load` reads it."""
-        from crl_jax.model_file import write_model
+        """Write the model and the arguments it was fitted with, atomically. `load` reads it."""
+        from crl_jax.model.file import write_model
 
-        write_model(path, self._model, self.get_params(deep=False))
+        write_model(path, self._model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | ({"_fitted": pickles.pack(self._fitted)} if "_fitted" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An argument that is newer than the pickle takes its default.
+        super().__setstate__(CausalRepresentation().get_params() | state)
+        if "_fitted" in state:
+            self._fitted = pickles.unpack(state["_fitted"], self._arguments())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -167,13 +208,16 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         return tags
 
 
-def load(path: str | os.PathLike[str], *, encoder: nn.Module | None = None) -> CausalRepresentation:
+def load(
+    path: str | os.PathLike[str], *, method: Recipe | None = None, encoder: nn.Module | None = None
+) -> CausalRepresentation:
     """Read a model that `save` wrote. No code is run from the file.
 
     Args:
+        method: The recipe that it was fitted with, if it was not a built-in one.
         encoder: The Flax module that it was fitted with, if it was not a built-in one.
     """
-    from crl_jax.model_file import read_model
+    from crl_jax.model.file import read_model
 
-    fitted, options = read_model(path, encoder)
-    return CausalRepresentation(**options)._adopt(fitted)
+    model = read_model(path, method, encoder)
+    return CausalRepresentation(**model.arguments)._adopt(model)

@@ -1,4 +1,4 @@
-"""Scores against a known truth. Nothing here is used to fit a model."""
+"""Scores against a known truth. A fit uses a few too, but only on its own results."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,14 +48,19 @@ def _pairs(true: ArrayLike, learned: ArrayLike) -> tuple[np.ndarray, np.ndarray]
     return a[off_diagonal] != 0, np.abs(b[off_diagonal])
 
 
+def area_under_curve(positive: np.ndarray, negative: np.ndarray) -> float:
+    """Return the chance that one of `positive` (m,) exceeds one of `negative` (n,). Ties halve."""
+    ranked = np.sort(negative)
+    below = sum(np.searchsorted(ranked, positive, side).mean() for side in ("left", "right"))
+    return float(below / 2 / len(ranked))
+
+
 def auroc(true: ArrayLike, scores: ArrayLike) -> float:
     """How well `scores` (d, d) rank the edges of `true` (d, d). NaN if it has none."""
     edges, values = _pairs(true, scores)
     if edges.all() or not edges.any():
         return float("nan")
-    absent = np.sort(values[~edges])
-    ranks = sum(np.searchsorted(absent, values[edges], side).mean() for side in ("left", "right"))
-    return float(ranks / 2 / len(absent))
+    return area_under_curve(values[edges], values[~edges])
 
 
 def shd(true: ArrayLike, learned: ArrayLike) -> int:

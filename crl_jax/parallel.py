@@ -7,9 +7,52 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from crl_jax.checks import check_integer
+from crl_jax.support.arguments import check_integer
 
 __all__ = ["map_runs"]
+
+_SPLIT, _WHOLE = PartitionSpec("runs"), PartitionSpec()
+
+
+def compile_runs(
+    function: Callable[..., Any], mesh: Mesh, runs_per_device: int, **options: Any
+) -> Callable[..., Any]:
+    """Return `program(runs, shared)` for exactly `runs_per_device` runs on each device of `mesh`.
+
+    Args:
+        options: Of `jax.jit`.
+    """
+
+    def on_one_device(runs: Any, shared: tuple[Any, ...]) -> Any:
+        if runs_per_device > 1:
+            return jax.vmap(lambda run: function(run, *shared))(runs)
+        # Batched products of size 1 miss the CPU's fast kernels.
+        result = function(jax.tree.map(lambda leaf: leaf[0], runs), *shared)
+        return jax.tree.map(lambda leaf: jax.numpy.expand_dims(leaf, 0), result)
+
+    sharded = jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=(_SPLIT, _WHOLE), out_specs=_SPLIT, check_vma=False
+    )
+    return jax.jit(sharded, **options)
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), ("runs",))
+
+
+def spread(runs: Sequence[Any], mesh: Mesh) -> Any:
+    """Stack one tree per run on a leading axis, which the devices of `mesh` share out."""
+
+    def place(*leaves: Any) -> jax.Array:
+        def shard(index: Any) -> np.ndarray:
+            own = leaves[index[0]]
+            # A single run's rows then reach a CPU device without a copy.
+            return np.asarray(own[0])[None] if len(own) == 1 else np.stack(own)
+
+        shape = (len(leaves), *np.shape(leaves[0]))
+        return jax.make_array_from_callback(shape, NamedSharding(mesh, _SPLIT), shard)
+
+    return jax.tree.map(place, *runs)
 
 
 def map_runs(
@@ -33,21 +76,10 @@ def map_runs(
         each leaf of the result, as NumPy arrays on every process.
     """
     check_integer("runs_per_device", runs_per_device, 1)
-    mesh = Mesh(np.array(jax.devices() if devices is None else devices), ("runs",))
-    batch, split, whole = mesh.size * runs_per_device, PartitionSpec("runs"), PartitionSpec()
-
-    def on_one_device(runs: Any, shared: tuple[Any, ...]) -> Any:
-        if runs_per_device > 1:
-            return jax.vmap(lambda run: function(run, *shared))(runs)
-        # Batched products of size 1 miss the CPU's fast kernels.
-        result = function(jax.tree.map(lambda leaf: leaf[0], runs), *shared)
-        return jax.tree.map(lambda leaf: jax.numpy.expand_dims(leaf, 0), result)
-
-    sharded = jax.shard_map(
-        on_one_device, mesh=mesh, in_specs=(split, whole), out_specs=split, check_vma=False
-    )
-    program = jax.jit(
-        sharded, out_shardings=NamedSharding(mesh, whole), compiler_options=compiler_options
+    mesh = mesh_of(jax.devices() if devices is None else devices)
+    batch, everywhere = mesh.size * runs_per_device, NamedSharding(mesh, _WHOLE)
+    program = compile_runs(
+        function, mesh, runs_per_device, out_shardings=everywhere, compiler_options=compiler_options
     )
 
     def place(leaf: Any, spec: PartitionSpec) -> jax.Array:
@@ -61,12 +93,12 @@ def map_runs(
         if len(lengths) != 1 or lengths & {(), (0,)}:
             raise ValueError("Every leaf of runs needs the same leading axis, of at least 1.")
         ((n,),) = lengths
-        shared = jax.tree.map(lambda leaf: place(leaf, whole), shared)
+        shared = jax.tree.map(lambda leaf: place(leaf, _WHOLE), shared)
 
         def compute(start: int) -> Any:
             # The last run is repeated to fill the batch, so that there is one shape to compile.
             chosen = np.minimum(np.arange(start, start + batch), n - 1)
-            result = program(jax.tree.map(lambda leaf: place(leaf[chosen], split), runs), shared)
+            result = program(jax.tree.map(lambda leaf: place(leaf[chosen], _SPLIT), runs), shared)
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: n - start], result)
 
         parts = [compute(start) for start in range(0, n, batch)]

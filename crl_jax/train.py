@@ -8,10 +8,13 @@ import optax
 from jax import Array
 
 from crl_jax.methods.base import Hyper, Info, Method, Params
+from crl_jax.nn import modes
 
 __all__ = ["Rows", "State", "fit", "init", "step"]
 
-_WARM_UP = 0.05
+# Both take the share of training that is done, since the number of steps is traced.
+_WARM_UP, _COSINE = optax.linear_schedule(0.0, 1.0, 0.05), optax.cosine_decay_schedule(1.0, 1)  # type: ignore[arg-type]
+_DECODER_DECAY = 0.25
 # One flat vector makes Adam a single kernel, which compiles and runs faster.
 _OPTIMIZER = optax.flatten(
     optax.chain(optax.clip_by_global_norm(3.0), optax.scale_by_adam(b2=0.95))
@@ -53,11 +56,21 @@ def init(key: Array, method: Method, batch: Array) -> State:
     return State(params, _OPTIMIZER.init(params), jnp.zeros((), jnp.int32))
 
 
-def _decay(path: tuple[Any, ...]) -> float:
-    names = [getattr(entry, "key", None) for entry in path]
-    if names[-1:] != ["kernel"]:
-        return 0.0
-    return 0.25 if "decoder" in names else 1.0
+def _kernels(params: Params, of_decoder: bool) -> Any:
+    def chosen(path: tuple[Any, ...], _: Array) -> bool:
+        names = [getattr(entry, "key", None) for entry in path]
+        return names[-1:] == ["kernel"] and ("decoder" in names) == of_decoder
+
+    return jax.tree.map_with_path(chosen, params)
+
+
+def _with_new_statistics(params: Params, key: Array, batch: Array, method: Any) -> Params:
+    def run() -> None:
+        h = method.encode(params, batch.reshape(-1, *batch.shape[2:]))
+        if hasattr(method, "decode"):
+            method.decode(params, h)
+
+    return modes.track_statistics(params, key, run) if hasattr(method, "encode") else params
 
 
 def step(
@@ -65,19 +78,24 @@ def step(
 ) -> tuple[State, Info]:
     """Take one AdamW step on `batch` (environments, rows, ...).
 
-    The learning rate warms up, then falls along a cosine to 0 at `total_steps`.
+    The learning rate warms up, then falls along a cosine to 0 at `total_steps`. Batch statistics
+    get no gradient: they follow the batch through the method's `encode` and `decode`.
     """
     (loss, info), gradient = jax.value_and_grad(method.loss, has_aux=True)(
         state.params, key, batch, hyper
     )
-    updates, optimizer = _OPTIMIZER.update(gradient, state.optimizer)
+    updates, optimizer = _OPTIMIZER.update(modes.spare_statistics(gradient), state.optimizer)
     done = (state.steps + 0.5) / total_steps
-    rate = hyper.learning_rate * jnp.minimum(done / _WARM_UP, 1) * jnp.cos(jnp.pi / 2 * done) ** 2
-
-    def move(path: tuple[Any, ...], value: Array, update: Array) -> Array:
-        return value - rate * (update + _decay(path) * hyper.weight_decay * value)
-
-    params = jax.tree_util.tree_map_with_path(move, state.params, updates)
+    # These hold traced numbers and no state, so they are made anew for each step.
+    finish = optax.chain(
+        optax.add_decayed_weights(hyper.weight_decay, _kernels(state.params, False)),
+        optax.add_decayed_weights(
+            _DECODER_DECAY * hyper.weight_decay, _kernels(state.params, True)
+        ),
+        optax.scale_by_learning_rate(hyper.learning_rate * _WARM_UP(done) * _COSINE(done)),
+    )
+    updates, _ = finish.update(updates, finish.init(state.params), state.params)
+    params = optax.apply_updates(_with_new_statistics(state.params, key, batch, method), updates)
     return State(params, optimizer, state.steps + 1), {**info, "loss": loss}
 
 
@@ -107,6 +125,12 @@ def block(
 
     state, infos = jax.lax.scan(advance, state, (keys, indices))
     return state, jax.tree.map(jnp.mean, infos)
+
+
+def held_out_score(key: Array, params: Params, batch: Array, method: Method, hyper: Hyper) -> Array:
+    """Return the "score" of `batch` (environments, rows, ...), with the modules as at inference."""
+    with modes.never_training():
+        return method.loss(params, key, batch, hyper)[1]["score"]
 
 
 def fit(
@@ -143,7 +167,7 @@ def fit(
         )
         if held_out is None or "score" not in info:
             return (state, state.params, lowest), info
-        score = method.loss(state.params, key, held_out, hyper)[1]["score"]
+        score = held_out_score(key, state.params, held_out, method, hyper)
         best = jax.tree.map(
             lambda new, old: jnp.where(score < lowest, new, old), state.params, best
         )

@@ -1,42 +1,57 @@
-"""The flags that describe a synthetic table and how to fit it."""
+"""The flags that describe a synthetic table: one for each field of `Design`."""
 
+from dataclasses import fields, replace
+from math import prod
 from typing import Any
 
 from absl import flags
 
-from crl_jax import Config
-from crl_jax.config import parse_settings
 from crl_jax.simulate import Design
+from crl_jax.simulate.mixing import row_shape
+from experiments.own_code import resolve
 
 flags.DEFINE_integer("d", 10, "Latents.")
 flags.DEFINE_integer("dim_x", None, "Features. By default 20 for d=5, as in the paper, else 10·d.")
 flags.DEFINE_integer("n", 10_000, "Rows per environment.")
-flags.DEFINE_string("mixing", "mlp", "mlp, linear, waves or bumps.")
+flags.DEFINE_string("mixing", "mlp", "mlp, linear, waves, bumps or package.module:function.")
 flags.DEFINE_string("intervention", "perfect", "perfect, imperfect or shift.")
 flags.DEFINE_float("noise", 0.0, "Observation noise, in standard deviations of each feature.")
-flags.DEFINE_list("shift", ["1", "2"], "LOW,HIGH of the mean shifts. 0 for none.")
-flags.DEFINE_list("new_variance", ["1", "2"], "LOW,HIGH of an intervened node's variance.")
-flags.DEFINE_list("config", [], "Fields of crl_jax.Config, as NAME=VALUE,...")
+flags.DEFINE_float("degree", Design.degree, "Expected edges per node.")
+flags.DEFINE_list("weight", None, "LOW,HIGH of the edges' absolute weights.")
+flags.DEFINE_list("variance", None, "LOW,HIGH of the nodes' noise variances.")
+flags.DEFINE_list("shift", None, "LOW,HIGH of the mean shifts. 0 for none.")
+flags.DEFINE_list("new_variance", None, "LOW,HIGH of an intervened node's variance.")
+flags.DEFINE_list("targets", None, "The node of each intervention, -1 for none.")
+flags.DEFINE_integer("n_context", 0, "Further latents, which no intervention touches.")
+flags.DEFINE_integer("n_test", Design.n_test, "Fresh control rows for the metrics.")
 FLAGS = flags.FLAGS
 
-SCALARS = ("d", "dim_x", "n", "mixing", "intervention", "noise")
+FIELDS = tuple(field.name for field in fields(Design))
+_RANGES = ("weight", "variance", "shift", "new_variance")
 
 
-def _bounds(name: str) -> tuple[float, ...]:
+def _numbers(name: str, value: Any) -> tuple[Any, ...]:
+    """Read a flag's list, or a grid's value, whose parts stand between colons."""
+    parts = value if isinstance(value, list) else str(value).split(":")
     try:
-        values = tuple(map(float, getattr(FLAGS, name)))
+        numbers = tuple(map(float if name in _RANGES else int, parts))
     except ValueError:
-        raise ValueError(f"--{name} takes LOW,HIGH or one number.") from None
-    return values * 2 if len(values) == 1 else values
+        form = "LOW,HIGH or one number" if name in _RANGES else "whole numbers"
+        raise ValueError(f"--{name} takes {form}, on a grid with colons for commas.") from None
+    return numbers * 2 if len(numbers) == 1 and name in _RANGES else numbers
 
 
-def design(**changes: Any) -> Design:
-    values = {name: getattr(FLAGS, name) for name in SCALARS} | changes
-    if values["dim_x"] is None:
-        values["dim_x"] = 20 if values["d"] == 5 else 10 * values["d"]
-    values.update({name: _bounds(name) for name in ("shift", "new_variance")})
-    return Design(**values)
-
-
-def config(**changes: Any) -> Config:
-    return Config(**parse_settings(FLAGS.config) | changes)
+def design(**changes: Any) -> tuple[Design, str]:
+    """Return the design with `changes` to the flags, and the name of its mixing."""
+    values = {name: getattr(FLAGS, name) for name in FIELDS} | changes
+    values = {name: value for name, value in values.items() if value is not None}
+    values |= {name: _numbers(name, values[name]) for name in {*_RANGES, "targets"} & values.keys()}
+    name = values.get("mixing", "")
+    # The other fields are checked first, since the usual `dim_x` is computed from them.
+    given: dict[str, Any] = {"dim_x": 1 << 30} | values | {"mixing": resolve(name)}
+    draft = Design(**given)
+    if "dim_x" in values:
+        return draft, name
+    if callable(draft.mixing):
+        return replace(draft, dim_x=prod(row_shape(draft.mixing, draft.d + draft.n_context))), name
+    return replace(draft, dim_x=20 if draft.d == 5 else 10 * draft.d), name

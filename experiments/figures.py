@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from crl_jax import CausalRepresentation, metrics
-from crl_jax.atomic import replacing
 from crl_jax.report import plots
+from crl_jax.support.atomic import replacing
 from experiments.results import Record, mean_and_error
 
 
@@ -46,14 +46,14 @@ def save_comparison(
 def save_pictures(path: Path, model: CausalRepresentation, images: np.ndarray) -> None:
     """Draw sample images, and below them what the model decodes, if it can."""
     rows = {"Data": images}
-    if model.method != "contrastive":
+    if model._model.network.decodes:
         rows["Decoded"] = model.inverse_transform(model.transform(images))
     with saved(path, (10, 1.35 * len(rows))) as figure:
         grid = figure.subplots(len(rows), len(images), squeeze=False)
         for line, (name, pictures) in zip(grid, rows.items(), strict=True):
             line[0].set_ylabel(name)
             for axes, picture in zip(line, pictures, strict=True):
-                plots.draw_image(axes, picture, 0, 255)
+                plots.draw_image(axes, picture, min(images.min(), 0), images.max())
 
 
 def save_trends(

@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 from absl import app, flags, logging
 
-from crl_jax import DivergenceError, runtime
-from crl_jax.checks import check_integer
+from crl_jax import DivergenceError
+from crl_jax.support import process
+from crl_jax.support.arguments import check_integer
 
 flags.DEFINE_string("out", None, "A folder for results.jsonl and the figures.")
 flags.DEFINE_integer("seeds", None, "How many seeds to run.", lower_bound=1)
 flags.DEFINE_integer("first_seed", 0, "The first of them.", lower_bound=0)
-flags.DEFINE_enum("platform", None, runtime.PLATFORMS, "Fail unless JAX computes on this.")
+flags.DEFINE_enum("platform", None, process.PLATFORMS, "Fail unless JAX computes on this.")
 FLAGS = flags.FLAGS
 
 
@@ -32,10 +33,10 @@ def launch(main: Callable[[], None], prepare: Callable[[], None] = lambda: None)
                 raise ValueError(
                     f"Unexpected argument {argv[1]!r}. Flags are written --name=value."
                 )
-            runtime.choose_platform(FLAGS.platform)
-            runtime.use_compilation_cache()
+            process.choose_platform(FLAGS.platform)
+            process.use_compilation_cache()
             prepare()
-            runtime.require_platform(FLAGS.platform)
+            process.require_platform(FLAGS.platform)
             main()
         except (ValueError, OSError, DivergenceError) as error:
             print(f"error: {error}", file=sys.stderr)

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from crl_jax import CausalRepresentation, Config
+from crl_jax import CausalRepresentation
 from crl_jax.io import readers
 from crl_jax.metrics import mcc
+from experiments.fits import Fit, recipe_of
 from experiments.launch import FLAGS, launch, seeds
 from experiments.results import Record, Results, cell, markdown
-from experiments.runs import describe
 
 FEATURES = ["ir_1", "ir_2", "ir_3", "vis_1", "vis_2", "vis_3", "current", "angle_1", "angle_2"]
 COLOURS = ["red", "green", "blue"]
@@ -22,12 +22,13 @@ LABELS = ["reference", *(f"{colour}_{level}" for colour in COLOURS for level in 
 
 
 def run(folder: Path, method: str, seed: int) -> Record:
-    """Fit the seven files. Only the hybrid can pair `mid` with `strong`; for others it is done."""
+    """Fit the seven files. A method that cannot pair `mid` with `strong` is told the pairs."""
     parts = [readers.read_part(folder / f"uniform_{label}.csv", None) for label in LABELS]
-    labels = LABELS if method == "hybrid" else [label.split("_")[0] for label in LABELS]
+    recipe = recipe_of(method)
+    labels = LABELS if recipe.searches else [label.split("_")[0] for label in LABELS]
     x, env = readers.rows_of(parts, FEATURES), np.repeat(labels, [part.rows for part in parts])
     start = time.perf_counter()
-    model = CausalRepresentation(method=method, control="reference", random_state=seed).fit(x, env)
+    model = CausalRepresentation(method=recipe, control="reference", random_state=seed).fit(x, env)
     seconds = time.perf_counter() - start
     z, truth = model.transform(x), readers.rows_of(parts, COLOURS)[0 : len(env)]
     control = env == "reference"
@@ -46,7 +47,7 @@ def main() -> None:
     for method in FLAGS.method:
         records = [
             results.get(
-                {"data": "light_tunnel", **describe(method, seed, Config())},
+                {"data": "light_tunnel", **Fit(method).settings(seed)},
                 lambda: run(Path(FLAGS.data), method, seed),  # noqa: B023
             )
             for seed in seeds()

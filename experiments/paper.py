@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from crl_jax.simulate import Design
-from experiments.results import METRICS, Record, markdown, metric_cells
+from experiments.results import METRICS, Record, markdown, metric_cells, verdict_cell
 
 # SHD (of the top k weights), AUROC, MCC and R².
 PUBLISHED: dict[Design | int, dict[str, str]] = {
@@ -37,7 +37,7 @@ def table(setting: Design | int, records: Sequence[Record]) -> str:
     rows = []
     for method in dict.fromkeys(record["method"] for record in records):
         own = [record for record in records if record["method"] == method]
-        rows.append([method, str(len(own)), *metric_cells(own)])
+        rows.append([method, str(len(own)), *metric_cells(own), verdict_cell(own)])
     for method, figures in PUBLISHED.get(setting, {}).items():
-        rows.append([f"paper: {method}", "-", "-", *figures.split(", "), "-"])
-    return markdown(["method", "seeds", *METRICS], rows)
+        rows.append([f"paper: {method}", "-", "-", *figures.split(", "), "-", "-"])
+    return markdown(["method", "seeds", *METRICS, "verdicts"], rows)

@@ -3,10 +3,11 @@
 from absl import flags
 
 from crl_jax import Config
-from crl_jax.atomic import replacing
-from crl_jax.config import METHODS
+from crl_jax.recipes import RECIPES
 from crl_jax.simulate import Design
+from crl_jax.support.atomic import replacing
 from experiments import paper
+from experiments.fits import Fit
 from experiments.launch import FLAGS, launch, seeds
 from experiments.results import Results
 from experiments.runs import run_balls, run_table
@@ -20,11 +21,11 @@ def main() -> None:
     for setting in paper.PUBLISHED:
         if isinstance(setting, Design) and FLAGS.only != "images":
             title = f"d = {setting.d}, p = {setting.dim_x}"
-            records = [run_table(results, setting, m, s, config) for s in seeds(5) for m in METHODS]
+            records = [run_table(results, setting, m, s, config) for s in seeds(5) for m in RECIPES]
         elif isinstance(setting, int) and FLAGS.only != "tables":
             title = f"{setting} balls"
             records = [
-                run_balls(results, setting, 25_000, method, seed, config)
+                run_balls(results, setting, 25_000, Fit(method), seed)
                 for method in ("hybrid", "contrastive", "vae")
                 for seed in seeds(1 if method == "vae" or setting == 10 else 3)
             ]

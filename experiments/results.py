@@ -3,16 +3,33 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crl_jax.atomic import writable_folder
+from crl_jax.support.atomic import writable_folder
 
 Record = dict[str, Any]
 METRICS = {"shd": 1, "shd_top_k": 1, "auroc": 3, "mcc": 3, "r2": 3, "seconds": 1}
+# The estimator's arguments in a record, and the value that one without the key was fitted with.
+# `fit_intervention` is None where the design's own kind was declared.
+IMPLIED: Record = {
+    "encoder": "auto",
+    "mechanisms": "auto",
+    "n_latents": "auto",
+    "fit_n_context": "auto",
+    "fit_intervention": None,
+    "normalize": None,
+    "n_restarts": 1,
+}
+
+
+def has_settings(record: Record, settings: Record) -> bool:
+    wanted = json.loads(json.dumps(settings))
+    return all(record.get(name, IMPLIED.get(name)) == value for name, value in wanted.items())
 
 
 class Results:
@@ -35,8 +52,11 @@ class Results:
             os.truncate(path, len(whole))
 
     def find(self, settings: Record) -> Record | None:
-        wanted = json.loads(json.dumps(settings)).items()
-        return next((record for record in self.records if wanted <= record.items()), None)
+        # The seed is compared first because that is quick, and a sweep looks up every run.
+        alike = (
+            r for r in self.records if "seed" not in settings or r.get("seed") == settings["seed"]
+        )
+        return next((record for record in alike if has_settings(record, settings)), None)
 
     def add(self, record: Record) -> Record:
         nan = [name for name, v in record.items() if isinstance(v, float) and not math.isfinite(v)]
@@ -70,6 +90,11 @@ def cell(records: Sequence[Record], name: str, digits: int = 3) -> str:
 
 def metric_cells(records: Sequence[Record]) -> list[str]:
     return [cell(records, name, digits) for name, digits in METRICS.items()]
+
+
+def verdict_cell(records: Sequence[Record]) -> str:
+    counts = Counter(record["verdict"] for record in records if "verdict" in record)
+    return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "-"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from crl_jax import CausalRepresentation, Config, __version__, metrics
+from crl_jax import CausalRepresentation, Config, metrics
 from crl_jax.simulate import Design, Simulation, simulate, simulate_balls
+from experiments.fits import Fit
+from experiments.own_code import resolve
 from experiments.results import Record, Results
-
-_NOT_RESULTS = ("checkpoint_dir", "progress")
 
 
 @lru_cache(maxsize=1)
@@ -22,24 +22,41 @@ def simulated(design: Design, seed: int) -> Simulation:
     return simulate(jax.random.key(seed), design)
 
 
-def describe(method: str, seed: int, config: Config) -> Record:
-    chosen = {name: value for name, value in asdict(config).items() if name not in _NOT_RESULTS}
-    return {"method": method, "seed": seed, "config": chosen, "crl_jax": __version__}
-
-
 def declared(design: Design) -> str:
     """Return the assumption that a user who ran this design would declare."""
     return "imperfect" if design.intervention == "imperfect" else "perfect"
 
 
-def fit_and_score(
-    model: CausalRepresentation, x: Any, env: np.ndarray, data: Any, figure: Path | None = None
-) -> Record:
-    """Fit, then score on `data`, which has `x_test`, `z_test` and `truth`."""
-    start = time.perf_counter()
-    model.fit(x, env=env)
-    seconds = time.perf_counter() - start
-    z, truth = model.transform(data.x_test), np.asarray(data.truth.adjacency)
+@dataclass(frozen=True)
+class TableRun:
+    """One seed of one fit to one design. The runner and the sweep both make these.
+
+    Attributes:
+        mixing: The name of the design's mixing, if that is a function.
+    """
+
+    design: Design
+    fit: Fit
+    seed: int
+    mixing: str | None = None
+
+    def settings(self) -> Record:
+        mixing = {"mixing": self.mixing or self.design.mixing}
+        return vars(self.design) | mixing | self.fit.settings(self.seed)
+
+    def check(self) -> None:
+        self.fit.check(False, len(self.design.targets or range(self.design.d)))
+
+    def data(self) -> Simulation:
+        return simulated(self.design, self.seed)
+
+    def estimator(self) -> CausalRepresentation:
+        return self.fit.estimator(self.seed, declared(self.design))
+
+
+def score(model: CausalRepresentation, data: Any, figure: Path | None = None) -> Record:
+    """Score a fitted model on `data`, which has `x_test`, `z_test` and `truth`."""
+    z, truth = model.transform(data.x_test), np.asarray(data.truth.scms.adjacency)[0]
     scores = metrics.evaluate(
         data.z_test, z, truth, model.adjacency_, model.edge_scores_, 2 * len(truth)
     )
@@ -48,54 +65,59 @@ def fit_and_score(
 
         save_comparison(figure, np.asarray(data.z_test), z, truth, model.adjacency_)
     found = model.diagnostics_
+    return scores | {
+        "verdict": found.verdict,
+        "identified": found.identified,
+        "checks": found.checks,
+    }
+
+
+def fit_and_score(
+    model: CausalRepresentation, x: Any, env: np.ndarray, data: Any, figure: Path | None = None
+) -> Record:
+    start = time.perf_counter()
+    model.fit(x, env=env)
+    seconds = time.perf_counter() - start
+    record = score(model, data, figure) | {"seconds": seconds}
     print(
-        f"{model.method}, seed {model.random_state}: MCC {scores['mcc']:.3f}, SHD {scores['shd']}, "
-        f"{found.verdict}, {seconds:.0f} s",
+        f"{model._model.recipe.name}, seed {model.random_state}: MCC {record['mcc']:.3f}, "
+        f"SHD {record['shd']}, {record['verdict']}, {seconds:.0f} s",
         file=sys.stderr,
     )
-    verdict = {"verdict": found.verdict, "identified": found.identified, "checks": found.checks}
-    return scores | verdict | {"seconds": seconds}
+    return record
 
 
-def _figure(results: Results, name: str, wanted: bool) -> Path | None:
-    return results.folder / f"{name}.png" if wanted and results.folder else None
+def _figure(results: Results, name: str, wanted: bool = True) -> Path | None:
+    # Windows has no colon in file names.
+    return results.folder / f"{name.replace(':', '.')}.png" if wanted and results.folder else None
 
 
-def run_table(
-    results: Results, design: Design, method: str, seed: int, config: Config, draw: bool = False
-) -> Record:
+def run_one(results: Results, run: TableRun, draw: bool = False) -> Record:
     def compute() -> Record:
-        data = simulated(design, seed)
-        model = CausalRepresentation(
-            method=method, intervention=declared(design), config=config, random_state=seed
-        )
-        figure = _figure(results, f"d{design.d}_{method}_seed{seed}", draw)
-        return fit_and_score(model, *data.table(), data, figure)
+        figure = _figure(results, f"d{run.design.d}_{run.fit.method}_seed{run.seed}", draw)
+        return fit_and_score(run.estimator(), *run.data().table(), run.data(), figure)
 
-    return results.get(asdict(design) | describe(method, seed, config), compute)
+    return results.get(run.settings(), compute)
+
+
+def run_table(results: Results, design: Design, method: str, seed: int, config: Config) -> Record:
+    return run_one(results, TableRun(design, Fit(method, config), seed))
 
 
 def run_balls(
-    results: Results,
-    balls: int,
-    n: int,
-    method: str,
-    seed: int,
-    config: Config,
-    encoder: str = "auto",
+    results: Results, balls: int, n: int, fit: Fit, seed: int, mixing: str | None = None
 ) -> Record:
+    """`mixing` names a function that draws the pictures in place of the usual one."""
+
     def compute() -> Record:
-        data = simulate_balls(jax.random.key(seed), balls, n)
-        model = CausalRepresentation(
-            method=method, encoder=encoder, config=config, random_state=seed
-        )
-        name = f"balls{balls}_{method}_seed{seed}"
-        record = fit_and_score(model, data.x, data.env, data, _figure(results, name, True))
-        if pictures := _figure(results, f"{name}_pictures", True):
+        data = simulate_balls(jax.random.key(seed), balls, n, resolve(mixing))
+        model = fit.estimator(seed)
+        name = f"balls{balls}_{fit.method}_seed{seed}"
+        record = fit_and_score(model, data.x, data.env, data, _figure(results, name))
+        if len(data.x.shape) == 4 and (pictures := _figure(results, f"{name}_pictures")):
             from experiments.figures import save_pictures
 
             save_pictures(pictures, model, data.x_test[:8])
         return record
 
-    settings = {"balls": balls, "n": n, "encoder": encoder}
-    return results.get(settings | describe(method, seed, config), compute)
+    return results.get({"balls": balls, "n": n, "mixing": mixing} | fit.settings(seed), compute)

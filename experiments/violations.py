@@ -1,6 +1,5 @@
 """How accuracy declines, and what the verdict says, when the theory's assumptions are broken."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crl_jax import CausalRepresentation, Config
+from crl_jax import CausalRepresentation
 from crl_jax.simulate import Design, Simulation, intervene
 from crl_jax.simulate.scm import propagate
+from experiments.fits import Fit
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Record, Results, cell, markdown
-from experiments.runs import describe, fit_and_score, simulated
+from experiments.results import Record, Results, cell, markdown, verdict_cell
+from experiments.runs import fit_and_score, simulated
 
 DESIGN = Design(d=5, dim_x=50, n=5_000)
 CASES = ("none", "laplace", "uniform", "exponential", "two_nodes", "folded")
@@ -49,15 +49,14 @@ def run(results: Results, case: str, seed: int) -> Record:
         data = violated(case, seed)
         return fit_and_score(CausalRepresentation(random_state=seed), *data.table(), data)
 
-    return results.get({"violation": case, **describe("hybrid", seed, Config())}, compute)
+    return results.get({"violation": case, **Fit().settings(seed)}, compute)
 
 
 def main() -> None:
     results, rows = Results(FLAGS.out), []
     for case in CASES:
         records = [run(results, case, seed) for seed in seeds(3)]
-        verdicts = Counter(record["verdict"] for record in records)
-        said = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        said = verdict_cell(records)
         rows.append(
             [case, cell(records, "mcc"), cell(records, "r2"), cell(records, "shd", 1), said]
         )

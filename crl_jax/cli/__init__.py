@@ -1,6 +1,7 @@
 """The `crl-jax` command: its arguments and exit codes. `commands` does the work."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -71,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--features", type=_names, metavar="A,B", help="columns or patterns such as 'ir_*'")
     add("--method", default="hybrid", help="hybrid (default), contrastive, vae or linear")
     add("--intervention", default="perfect", help="your assumption: perfect (default) or imperfect")
+    add("--mechanisms", default="auto", help="the latent model: auto (default) or linear")
     add("--n_latents", type=_count, default="auto", help="auto (default) or a number")
     add(
         "--n_context",
@@ -78,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="untouched latents: auto (default) or a number",
     )
-    add("--normalize", choices=["none", "log", "counts"], default="none", help="default none")
+    add("--normalize", default="none", help="none (default), log or counts")
     add("--encoder", default="auto", help="auto (default), mlp, conv or keypoint")
     add("--n_restarts", type=int, default=3, help="networks to train (default 3)")
     add("--config", type=_names, default=[], metavar="NAME=VALUE,...", help="fields of Config")
@@ -90,7 +92,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit code."""
     arguments = _parser().parse_args(argv)
     # A label that the terminal cannot show must not fail a finished fit.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # Imported late, so that --help does not wait for JAX.
         from crl_jax.cli import commands

@@ -14,17 +14,17 @@ import numpy as np
 import pandas as pd
 
 from crl_jax import __version__
-from crl_jax.atomic import replacing, writable_folder
-from crl_jax.checks import check_integer
 from crl_jax.config import Config, parse_settings
 from crl_jax.data.environments import Label, index_environments
 from crl_jax.estimator import CausalRepresentation, load
-from crl_jax.fitting.pipeline import check_arguments
+from crl_jax.fitting.prepare import check_arguments
 from crl_jax.io import readers, writers
 from crl_jax.io.columns import find_name
 from crl_jax.io.limits import check_cells
-from crl_jax.runtime import use_compilation_cache
 from crl_jax.simulate import Design, simulate
+from crl_jax.support.arguments import check_integer
+from crl_jax.support.atomic import replacing, writable_folder
+from crl_jax.support.process import use_compilation_cache
 
 _FIT_FILES = (
     "latents.csv", "edges.csv", "graph.graphml", "summary.json", "model.safetensors", "report.html"

@@ -21,9 +21,12 @@ class Regimes(NamedTuple):
 
     @classmethod
     def of(cls, moments: Moments, targets: np.ndarray) -> "Regimes":
-        own = np.append(-1, targets) == np.arange(moments.mean.shape[1])[:, None]
-        centred = moments._replace(mean=0 * moments.mean)
-        return cls(moments.pool(~own), centred.pool(own[: targets.max() + 1]))
+        own = np.append(-1, targets) == np.arange(targets.max() + 1)[:, None]
+        return cls(cls.kept_of(moments, targets), moments._replace(mean=0 * moments.mean).pool(own))
+
+    @staticmethod
+    def kept_of(moments: Moments, targets: np.ndarray) -> Moments:
+        return moments.pool(np.append(-1, targets) != np.arange(moments.mean.shape[1])[:, None])
 
 
 def align_noise(moments: Moments, targets: np.ndarray, guesses: list[np.ndarray]) -> np.ndarray:
@@ -39,7 +42,7 @@ def align_noise(moments: Moments, targets: np.ndarray, guesses: list[np.ndarray]
     Returns:
         (k, k): row j gives the noise of node j. Rows past d give the context latents.
     """
-    kept = Regimes.of(moments, targets).kept
+    kept = Regimes.kept_of(moments, targets)
     total = moments.size.sum()
     scatter = kept.cov * (kept.size / total)[:, None, None]
     active = np.flatnonzero(targets >= 0)

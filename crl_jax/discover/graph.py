@@ -1,6 +1,7 @@
 """The causal order and the edges, with no knowledge of how many there are."""
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from crl_jax.discover.align import Regimes
 
@@ -102,10 +103,8 @@ def _regression(cov: np.ndarray, parents: np.ndarray, node: int) -> tuple[np.nda
 
 def ancestors(edges: np.ndarray) -> np.ndarray:
     """Return (d, d): true where a directed path of `edges` (d, d) leads from i to j."""
-    reach = edges != 0
-    for via in range(len(reach)):
-        reach = reach | (reach[:, via, None] & reach[via])
-    return reach
+    steps = csgraph.floyd_warshall(np.ascontiguousarray(edges != 0), unweighted=True)
+    return np.isfinite(steps) & (steps > 0)
 
 
 def strongest_dag(scores: np.ndarray, threshold: float) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""The generative model of the representation: one linear Gaussian equation per noise term."""
+"""The equations of a representation: one linear Gaussian equation per noise term."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.discover.align import Regimes
 from crl_jax.discover.moments import Moments, apply
 
 
@@ -28,7 +29,7 @@ class Mechanisms(NamedTuple):
     @classmethod
     def estimate(cls, moments: Moments, noise: np.ndarray, targets: np.ndarray) -> "Mechanisms":
         """Fit all else by maximum likelihood, given the directions `noise` (k, k)."""
-        kept = moments.pool(np.append(-1, targets) != np.arange(len(noise))[:, None])
+        kept = Regimes.kept_of(moments, targets)
         noise = noise / np.sqrt((apply(kept.cov, noise) * noise).sum(1))[:, None]
         loadings = np.linalg.inv(noise).T[targets]
         new = np.linalg.solve(moments.cov[1:], loadings[..., None])[..., 0]

@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     cov: np.ndarray
 
     @classmethod
-    def of(cls, groups: Sequence[np.ndarray]) -> "Moments":
+    def of(cls, groups: Sequence[np.ndarray] | np.ndarray) -> "Moments":
         """Summarise one array (rows, k) per environment."""
         means = [group.mean(0, dtype=float) for group in groups]
         centred = (group - mean for group, mean in zip(groups, means, strict=True))

@@ -7,25 +7,28 @@ import numpy as np
 from crl_jax.discover import graph
 from crl_jax.discover.align import Regimes
 from crl_jax.discover.moments import Moments
-from crl_jax.discover.structure import Structure
+from crl_jax.discover.reading import Reading
+from crl_jax.discover.structure import Read, Structure
+from crl_jax.metrics import match
+
+_BUNDLES = _RESAMPLES = 20
 
 
-def edge_stability(structure: Structure, groups: Sequence[np.ndarray], seed: int) -> np.ndarray:
-    """Return (d, d): the share of bootstrap resamples in which the edge rule keeps each edge.
+def stability_of_tested_edges(
+    structure: Structure, groups: Sequence[np.ndarray], seed: int
+) -> np.ndarray:
+    """Return (d, d): the share of bootstrap resamples in which the test keeps each edge.
 
     Args:
-        groups: The representation (rows, k) of each environment. Rows are resampled in 20 bundles
-            each, with the latents and their order held fixed.
+        groups: The representation (rows, k) of each environment. Rows are resampled in bundles,
+            with the latents and their order held fixed.
     """
-    bundles, resamples, rng = 20, 20, np.random.default_rng(seed)
-    k, d = len(structure.origin), structure.d
-    if structure.identified == "span":
-        return np.zeros((d, d))
-    parts = [Moments.of([rows[b::bundles] for b in range(bundles)]) for rows in groups]
+    k, d, rng = len(structure.origin), structure.d, np.random.default_rng(seed)
+    parts = [Moments.of([rows[b::_BUNDLES] for b in range(_BUNDLES)]) for rows in groups]
     parts = [part.transform(structure.unmixing, structure.origin) for part in parts]
     allowed, kept = graph.forward_pairs(structure.order, k), np.zeros((d, d))
-    for _ in range(resamples):
-        draws = rng.multinomial(bundles, np.full(bundles, 1 / bundles), (len(parts), 1))
+    for _ in range(_RESAMPLES):
+        draws = rng.multinomial(_BUNDLES, np.full(_BUNDLES, 1 / _BUNDLES), (len(parts), 1))
         pooled = (part.pool(draw) for part, draw in zip(parts, draws, strict=True))
         moments = Moments(*map(np.concatenate, zip(*pooled, strict=True)))
         regimes = Regimes.of(moments.whitened(), structure.targets)
@@ -34,4 +37,18 @@ def edge_stability(structure: Structure, groups: Sequence[np.ndarray], seed: int
         edges = scores[:d, :d] > structure.thresholds
         kept += graph.ancestors(edges) if structure.identified == "order" else edges
     clear = ~structure.crosstalk.blurred
-    return kept / resamples * np.outer(clear, clear)
+    return kept / _RESAMPLES * np.outer(clear, clear)
+
+
+def stability_of_given_edges(
+    structure: Structure, reading: Reading, read: Read, seed: int
+) -> np.ndarray:
+    """Return (d, d): the share of bootstrap resamples in which `read` keeps each edge."""
+    rng, probe = np.random.default_rng(seed), reading.groups[0][:1000]
+    latents, kept = structure.latents(probe), np.zeros(structure.adjacency.shape)
+    for _ in range(_RESAMPLES):
+        drawn = [rows[rng.integers(len(rows), size=len(rows))] for rows in reading.groups]
+        again = read(reading.of_rows(drawn))
+        ours, theirs = match(latents, again.latents(probe))
+        kept[np.ix_(ours, ours)] += again.adjacency[np.ix_(theirs, theirs)] != 0
+    return kept / _RESAMPLES

@@ -1,5 +1,6 @@
 """From a representation's moments to latents, targets and a graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,10 +10,11 @@ from crl_jax.discover.align import Regimes, free_latents, refit, regress
 from crl_jax.discover.crosstalk import Crosstalk, find_overlap
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.moments import Moments, apply, unit
+from crl_jax.discover.reading import Reading
 from crl_jax.discover.targets import Changes, find_noise, group_targets
 
 # The divergence, in nats, below which an intervention's change of covariance may be encoder error.
-_SHIFT_ONLY = 0.012
+SHIFT_ONLY = 0.012
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Structure:
         thresholds: (d,), the score that an edge into each node had to pass.
         order: The latents, causes first.
         identified: "graph", "order" or "span".
-        mechanisms: The generative model of `h`.
+        mechanisms: The linear Gaussian equations of `h`.
+        covariance_change: Under the average intervention, in nats. Only the verdict needs it.
+        given: The edges are a method's own weights, and were not tested in the moments.
     """
 
     origin: np.ndarray
@@ -44,6 +48,8 @@ class Structure:
     order: list[int]
     identified: str
     mechanisms: Mechanisms
+    covariance_change: float = np.nan
+    given: bool = False
 
     @property
     def d(self) -> int:
@@ -58,9 +64,12 @@ class Structure:
         """Map (rows, d) to (rows, k), with the context latents at their control mean."""
         return self.origin + z @ self.loadings
 
-    def denoised(self, share: np.ndarray, whitener: np.ndarray) -> "Structure":
-        """Read the latents from `share` (k, k) times the representation whitened by `whitener`."""
-        unmixing = unit(self.unmixing @ np.linalg.inv(whitener) @ share) @ whitener
+    def denoised(self, reading: Reading) -> "Structure":
+        """Read the latents as posterior means, where the share of signal is known."""
+        # Blurred latents are posterior means already.
+        if reading.signal is None or self.crosstalk.blurred.any():
+            return self
+        unmixing = unit(reading.whitened(self.unmixing) @ reading.signal) @ reading.whitener
         return replace(self, unmixing=unmixing, loadings=np.linalg.pinv(unmixing).T[: self.d])
 
     def standardised(self, control: np.ndarray) -> "Structure":
@@ -76,6 +85,9 @@ class Structure:
             loadings=self.loadings * z.std(0)[:, None],
             crosstalk=self.crosstalk._replace(correction=correction),
         )
+
+
+Read = Callable[[Reading], Structure]
 
 
 def read_structure(
@@ -126,7 +138,8 @@ def read_structure(
     support[d:] = support[d:].any(0)
     directions, blurred = find_overlap(changes, targets, noise)
     identified = "graph" if intervention == "perfect" else "order"
-    if blurred.all() or covariance_change(white, mechanisms) < _SHIFT_ONLY:
+    change = covariance_change(white, mechanisms)
+    if blurred.all() or change < SHIFT_ONLY:
         identified, support[:] = "span", False
     elif identified == "order":
         support[:d, :d] = graph.ancestors(support[:d, :d])
@@ -136,11 +149,11 @@ def read_structure(
     # Cross-talk looks like an edge, so none is claimed where there is some.
     unclear = np.flatnonzero(blurred)
     support[unclear], support[:, unclear], latents[unclear] = False, False, directions[unclear]
-    latents = _oriented(latents, white, targets)
+    latents = oriented(latents, white, targets)
     loadings = np.linalg.pinv(latents).T[:d]
     loadings[unclear] = latents[unclear]
     crosstalk = Crosstalk.estimate(white, latents, targets, blurred)
-    weights = regress(regimes.kept.transform(latents).cov, [np.flatnonzero(c) for c in support.T])
+    weights = edge_weights(latents, regimes.kept, support)
     whitener, origin = moments.whitener(), moments.mean[0]
     return Structure(
         origin=origin,
@@ -154,50 +167,17 @@ def read_structure(
         order=order,
         identified=identified,
         mechanisms=mechanisms.unwhitened(whitener, origin),
+        covariance_change=change,
     )
 
 
-def given_structure(
-    moments: Moments,
-    unmixing: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    threshold: float,
-    identified: str,
-) -> Structure:
-    """Put a method's own latents and weights into the units and form of every result.
+def edge_weights(latents: np.ndarray, kept: Moments, support: np.ndarray) -> np.ndarray:
+    """Return (k, k): each of `latents` (k, k) regressed on those that `support` (k, k) gives it.
 
     Args:
-        unmixing: (d, d), from the representation to the method's latents.
-        weights: (d, d), where [i, j] belongs to the edge i -> j among those latents.
+        kept: For each latent, the moments of all rows but those of its own interventions.
     """
-    whitener, white, d = moments.whitener(), moments.whitened(), len(weights)
-    raw = unmixing @ np.linalg.inv(whitener)
-    latents = _oriented(raw, white, targets)
-    scale = (raw * latents).sum(1)
-    weights = weights * scale[:, None] / scale
-    residual_sd = np.linalg.norm((np.eye(d) - weights.T) @ latents, axis=1)
-    scores = np.abs(weights) * residual_sd[:, None] / residual_sd
-    edges = graph.strongest_dag(scores, threshold)
-    mechanisms = Mechanisms.estimate(white, (np.eye(d) - (weights * edges).T) @ latents, targets)
-    if covariance_change(white, mechanisms) < _SHIFT_ONLY:
-        identified = "span"
-    if identified == "order":
-        weights = np.linalg.inv(np.eye(d) - weights * edges)
-        edges = graph.ancestors(edges)
-    return Structure(
-        origin=moments.mean[0],
-        unmixing=latents @ whitener,
-        loadings=np.linalg.pinv(latents @ whitener).T,
-        crosstalk=Crosstalk.none(d, d),
-        targets=targets,
-        adjacency=np.where(edges & (identified != "span"), weights, 0.0),
-        scores=scores,
-        thresholds=np.full(d, threshold),
-        order=np.argsort(graph.ancestors(edges).sum(0), kind="stable").tolist(),
-        identified=identified,
-        mechanisms=mechanisms.unwhitened(whitener, moments.mean[0]),
-    )
+    return regress(kept.transform(latents).cov, [np.flatnonzero(column) for column in support.T])
 
 
 def without_effects(structure: Structure) -> Structure:
@@ -212,7 +192,7 @@ def without_effects(structure: Structure) -> Structure:
     )
 
 
-def _oriented(latents: np.ndarray, white: Moments, targets: np.ndarray) -> np.ndarray:
+def oriented(latents: np.ndarray, white: Moments, targets: np.ndarray) -> np.ndarray:
     """Give each latent variance 1, and the sign by which its interventions raise it on average."""
     shift = ((targets == np.arange(len(latents))[:, None]) @ white.mean[1:] * latents).sum(1)
     return unit(latents) * np.where(shift < 0, -1.0, 1.0)[:, None]

@@ -1,1 +1,1 @@
-"""From checked rows to a fitted model: the steps that run on the host."""
+"""The one pipeline, from the user's rows to a model: size, train, examine, repair, judge."""

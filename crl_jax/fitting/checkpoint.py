@@ -1,38 +1,52 @@
 """Saving a long training through Orbax, so that a killed fit goes on where it was."""
 
 import hashlib
-import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from crl_jax.data.feed import Feed
 from crl_jax.methods.base import Params
 from crl_jax.train import State
+
+if TYPE_CHECKING:
+    from crl_jax.fitting.trainer import Run
 
 INTERVAL_SECONDS = 30.0
 Log = list[dict[str, np.ndarray]]
 
 
-class Checkpoint:
-    """Does nothing without a folder. With one, each distinct training has its own subfolder."""
+def _code(run: "Run", params: Params) -> str:
+    """Return what a user's own loss computes, so that an edit to it starts training afresh."""
+    network = run.network
+    arguments = params, jax.random.key(0), network.example(), run.plan.hyper
+    return str(jax.make_jaxpr(network.method.loss)(*arguments)) if run.own_code else ""
 
-    def __init__(
-        self, folder: str | os.PathLike[str] | None, feed: Feed, settings: Any, state: State
-    ) -> None:
+
+def _name(runs: Sequence["Run"], state: State) -> str:
+    """Return a digest of all that the training of `runs` depends on."""
+    first, feed = runs[0], runs[0].feed
+    settings = repr((first.network.architecture, first.plan, [run.seed for run in runs]))
+    settings += _code(first, jax.tree.map(lambda leaf: np.asarray(leaf)[0], state.params))
+    # The addresses in the names of a module's functions differ from process to process.
+    digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", settings).encode())
+    for part in (*feed.train, feed.sample(feed.train, 64, [0]), *jax.tree.leaves(state)):
+        digest.update(np.asarray(part).tobytes())
+    return digest.hexdigest()[:16]
+
+
+class Checkpoint:
+    """Of a batch of one fit's runs. Does nothing unless that fit has a `checkpoint_dir`."""
+
+    def __init__(self, runs: Sequence["Run"], state: State) -> None:
         self._path, self._saved_at, self._state = None, time.monotonic(), state
-        if folder is None:
-            return
-        # The addresses in the names of a module's functions differ from process to process.
-        digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", repr(settings)).encode())
-        for part in (*feed.train, feed.sample(feed.train, 64, [0]), *jax.tree.leaves(state)):
-            digest.update(np.asarray(part).tobytes())
-        self._path = Path(folder).resolve() / digest.hexdigest()[:16]
-        self._path.mkdir(parents=True, exist_ok=True)
+        if (folder := runs[0].config.checkpoint_dir) is not None:
+            self._path = Path(folder).resolve() / _name(runs, state)
+            self._path.mkdir(parents=True, exist_ok=True)
 
     def _manager(self) -> Any:
         import orbax.checkpoint as ocp
@@ -51,7 +65,7 @@ class Checkpoint:
         columns = {name: np.array([info[name] for info in log]) for name in log[0]}
         manager, args = self._manager()
         with manager:
-            saved = {"leaves": jax.tree.leaves((state, best)), "log": columns}
+            saved = {"leaves": jax.device_get(jax.tree.leaves((state, best))), "log": columns}
             manager.save(len(log), args=args.StandardSave(saved))
         self._saved_at = time.monotonic()
 
@@ -66,4 +80,5 @@ class Checkpoint:
             saved = manager.restore(blocks, args=args.StandardRestore())
         tree = jax.tree.structure((self._state, self._state.params))
         state, best = jax.tree.unflatten(tree, saved["leaves"])
+        state = jax.device_put(state, self._state.steps.sharding)
         return state, best, [{k: v[i] for k, v in saved["log"].items()} for i in range(blocks)]

@@ -1,16 +1,18 @@
 """Which networks to train: sizing the representation, repairing bad optima, and restarts."""
 
+import math
+import warnings
 from itertools import count
 
 import numpy as np
 
-from crl_jax.config import repair_plan
-from crl_jax.discover.moments import Moments
 from crl_jax.fitting.attempt import Attempt, examine
-from crl_jax.fitting.starts import starter
+from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.task import Task
-from crl_jax.fitting.trainer import DivergenceError, Trained, train_runs
+from crl_jax.fitting.trainer import DivergenceError, Run, Trained
+from crl_jax.recipes.start import Start
 
+# The most context latents that are added unasked.
 MAX_CONTEXT = 16
 # Folds seldom leave a flaw above this. Latents that are not Gaussian do.
 _GROSS_FLAW = 0.05
@@ -18,108 +20,129 @@ _GROSS_FLAW = 0.05
 _MOSTLY_NOISE = 0.5
 
 
-class _Search:
+class Search:
     def __init__(self, task: Task) -> None:
         self.task, self._serial = task, count()
-        self.widest = task.shape[0] if task.is_table else task.interventions + MAX_CONTEXT
+        self.widest = math.prod(task.shape)
 
-    def train(self, latents: int, runs: int = 1, repair: int = 0) -> list[Attempt]:
-        task = self.task
-        architecture, plan = task.design(latents)
+    def train(self, latents: int, runs: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
+        """Return the attempts that did not diverge. Raise `DivergenceError` if all did."""
+        task, recipe = self.task, self.task.recipe
+        network, plan = task.design(latents)
+        if repair and recipe.repair:
+            plan = recipe.repair(plan, repair)
+        given = Start(network.architecture, repair, task.seed, task.sample_training, task.rows_of)
+        adjust = recipe.start(given)
+        if not recipe.trains:
+            return [examine(task, network, Trained(adjust(network.parameter_shapes), {}))]
         seeds = [(task.seed, next(self._serial)) for _ in range(runs)]
-        plan = repair_plan(plan, repair) if repair else plan
-        start = starter(task, architecture, repair)
-        trained = train_runs(architecture, plan, task.feed, seeds, task.config, start)
-        return [examine(task, architecture, one) for one in trained]
+        shared = network, plan, task.feed, task.config, adjust, task.has_own_code
+        results = yield [Run(*shared, seed, rows_seed=seeds[0]) for seed in seeds]
+        if all(isinstance(result, DivergenceError) for result in results):
+            raise results[0]  # type: ignore[misc]
+        return [examine(task, network, one) for one in results if isinstance(one, Trained)]
 
-    def more(self, latents: int, runs: int = 1, repair: int = 0) -> list[Attempt]:
+    def more(self, latents: int, runs: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
         """Train further attempts. With a result in hand, their divergence is no error."""
         try:
-            return self.train(latents, runs, repair)
+            return (yield from self.train(latents, runs, repair))
         except DivergenceError:
             return []
 
-    def repaired(self, attempt: Attempt) -> Attempt:
+    def cost(self, attempt: Attempt) -> float:
+        """Return a held-out loss by which attempts of one size are compared."""
+        found, history = attempt.evidence, attempt.trained.history
+        # Repairs change the weights of the loss, and with them the meaning of a method's score.
+        if "held_out_score" in history and not self.task.recipe.searches:
+            return float(np.nanmin(history["held_out_score"]))
+        return self.causal_cost(attempt) + 0.5 * math.log((found.reconstruction or 0) + 1e-3)
+
+    @staticmethod
+    def causal_cost(attempt: Attempt) -> float:
+        return attempt.contrast + attempt.evidence.dimensions * attempt.evidence.flaw
+
+    def better(self, first: Attempt, second: Attempt) -> Attempt:
+        same_size = first.architecture.latents == second.architecture.latents
+        return min(first, second, key=self.cost if same_size else self.causal_cost)
+
+    def repaired(self, attempt: Attempt) -> Steps[Attempt]:
         """Train again, differently, while that helps a fit that looks like a bad optimum."""
-        if (attempt.evidence.reconstruction or 0) > _MOSTLY_NOISE:
+        task, latents = self.task, attempt.architecture.latents
+        # Folds come from reconstruction, which images are not trained on.
+        repairable = task.recipe.repair is not None and task.is_table
+        if not repairable or (attempt.evidence.reconstruction or 0) > _MOSTLY_NOISE:
             return attempt
-        latents = attempt.architecture.latents
         # Some folds come back from every start, and a spare dimension lets them open.
-        spare = self.task.n_context is None and latents < self._roomiest(attempt)
-        for repair in range(1, self.task.config.max_repairs + 1):
-            # Folds come from reconstruction, which images are not trained on.
-            if not (attempt.evidence.suspect and self.task.is_table):
+        spare = (
+            task.recipe.searches and task.n_context is None and latents < self._roomiest(attempt)
+        )
+        for repair in range(1, task.config.max_repairs + 1):
+            if not attempt.evidence.suspect:
                 break
-            rivals = self.more(latents + (spare and repair > 1), repair=repair)
+            rivals = yield from self.more(latents + (spare and repair > 1), repair=repair)
             # A gross flaw that survives is the data's own, and more training only bends the
             # latents to hide it.
-            bound = max(_GROSS_FLAW, attempt.evidence.flaw / 2)
-            rivals = [rival for rival in rivals if rival.evidence.flaw < bound]
-            attempt = min([attempt, *rivals], key=_cost)
-            if attempt.evidence.flaw > _GROSS_FLAW and not rivals:
+            if rivals and rivals[0].evidence.flaw < max(_GROSS_FLAW, attempt.evidence.flaw / 2):
+                attempt = self.better(attempt, rivals[0])
+            elif attempt.evidence.flaw > _GROSS_FLAW:
                 break
         return attempt
 
-    def grown(self, attempt: Attempt) -> Attempt:
+    def grown(self, attempt: Attempt) -> Steps[Attempt]:
         """Add context latents while the decoder's residual shows that some are missing."""
         for _ in range(3):
             k = attempt.architecture.latents
             wanted = min(k + attempt.evidence.missing_dimensions, self._roomiest(attempt))
-            if wanted <= k:
+            if wanted <= k or not (wider := (yield from self.more(wanted))):
                 break
-            attempt = self.train(wanted)[0]
+            (attempt,) = wider
         return attempt
 
     def _roomiest(self, attempt: Attempt) -> int:
         return min(attempt.structure.d + MAX_CONTEXT, self.widest)
 
-    def sized(self) -> Attempt:
+    def sized(self) -> Steps[Attempt]:
         """Start with room for a latent per intervention, then keep only what the data needs."""
         task = self.task
         room = (task.n_latents or task.interventions) + (task.n_context or 0)
-        pilot = self.train(min(room, self.widest))[0]
+        (pilot,) = yield from self.train(min(room, self.widest))
         if task.n_context is None:
-            pilot = self.grown(pilot)
-        needed = min(pilot.structure.d + (task.n_context or 0), self.widest)
+            pilot = yield from self.grown(pilot)
         if not pilot.evidence.active.any():
             return pilot
-        if needed >= min(room, pilot.architecture.latents):
-            return self.repaired(pilot)
-        lean = self.train(needed)[0]
+        needed = pilot.structure.d + (task.n_context or 0)
+        shrinks = needed < min(room, pilot.architecture.latents)
+        if not (shrinks and (leaner := (yield from self.more(needed)))):
+            return (yield from self.repaired(pilot))
+        (lean,) = leaner
         if task.n_context is not None:
-            return self.repaired(lean)
+            return (yield from self.repaired(lean))
         if needed + lean.evidence.missing_dimensions >= pilot.architecture.latents:
-            return self.repaired(pilot)
-        lean = self.repaired(self.grown(lean))
+            return (yield from self.repaired(pilot))
+        lean = yield from self.repaired((yield from self.grown(lean)))
         if not lean.evidence.suspect:
             return lean
         # A lean fit that stays flawed may have lost a target, or rest on two taken for one.
-        pilot = self.repaired(pilot)
-        lost = lean.structure.d < pilot.structure.d
-        return pilot if lost or pilot.evidence.flaw < lean.evidence.flaw else lean
+        pilot = yield from self.repaired(pilot)
+        return pilot if lean.structure.d < pilot.structure.d else self.better(lean, pilot)
 
 
-def _cost(attempt: Attempt) -> float:
-    return attempt.cost
-
-
-def _project(task: Task) -> Attempt:
-    """Project onto the leading principal subspace of the covariances within environments."""
-    cov = Moments.of(list(task.sample(task.feed.train, 1 << 24))).cov.mean(0)
-    basis = np.linalg.eigh(cov)[1][:, -task.interventions :].astype(np.float32)
-    return examine(task, task.design(task.interventions)[0], Trained({"basis": basis}, {}))
-
-
-def find_attempts(task: Task) -> list[Attempt]:
-    """Return the restarts, the best on held-out rows first."""
-    if task.method == "linear":
-        return [_project(task)]
-    search = _Search(task)
-    if task.method != "hybrid":
-        return sorted(
-            search.train(task.n_latents or task.interventions, task.n_restarts), key=_cost
+def find_attempts(task: Task) -> Steps[list[Attempt]]:
+    """Return the restarts that did not diverge, the best on held-out rows first."""
+    search = Search(task)
+    if not task.recipe.searches:
+        attempts = yield from search.train(task.n_latents or task.interventions, task.n_restarts)
+        best, *others = sorted(attempts, key=search.cost)
+        return [(yield from search.repaired(best)), *others]
+    first = yield from search.sized()
+    context = first.architecture.latents - first.structure.d
+    if task.n_context is not None and context < task.n_context:
+        warnings.warn(
+            f"n_context={task.n_context}, but beside the {first.structure.d} latents found, "
+            f"{first.architecture.latents} dimensions leave room for {context}.",
+            stacklevel=1,
         )
-    attempts = [search.sized()]
-    if task.n_restarts > 1:
-        attempts += search.more(attempts[0].architecture.latents, task.n_restarts - 1)
-    return sorted(attempts, key=_cost)
+    if task.n_restarts == 1:
+        return [first]
+    others = yield from search.more(first.architecture.latents, task.n_restarts - 1)
+    return sorted([first, *others], key=search.cost)

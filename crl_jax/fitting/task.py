@@ -1,18 +1,21 @@
-"""What every method is given: the checked data and the user's choices."""
+"""What one fit works on: the checked data and the user's choices."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 
-from crl_jax.architecture import Architecture
-from crl_jax.config import Config, Plan, Problem, make_plan
-from crl_jax.data.feed import Feed
-from crl_jax.discover import evidence
+from crl_jax.config import Config
+from crl_jax.data.environments import Label
+from crl_jax.discover import activity
+from crl_jax.fitting.feed import Feed
 from crl_jax.methods.base import Params
-from crl_jax.programs import network_of
+from crl_jax.model.network import Network, network_of
+from crl_jax.recipes import Architecture, Problem, Recipe, is_built_in
+from crl_jax.recipes.plan import Plan, make_plan
 
 _MOST_IMAGES = 12_000
 _PROBE_COMPONENTS = 24
@@ -20,17 +23,38 @@ _PROBE_COMPONENTS = 24
 
 @dataclass(frozen=True)
 class Task:
-    """One call of `fit`. `n_latents` and `n_context` are None where they are to be found."""
+    """One call of `fit`.
 
+    Attributes:
+        arguments: The estimator's.
+        labels: Of the environments, the control first.
+        leaks: Warnings about columns that give the label away.
+        n_latents, n_context: None where they are to be found.
+    """
+
+    arguments: dict[str, Any]
     feed: Feed
-    method: str
-    intervention: str
+    labels: list[Label]
+    leaks: list[str]
+    recipe: Recipe
     n_latents: int | None
     n_context: int | None
     encoder: str | nn.Module
-    n_restarts: int
     config: Config
     seed: int
+
+    @property
+    def n_restarts(self) -> int:
+        """Without training there is nothing to restart."""
+        return self.arguments["n_restarts"] if self.recipe.trains else 1
+
+    @property
+    def has_own_code(self) -> bool:
+        return not (isinstance(self.encoder, str) and is_built_in(self.recipe))
+
+    @property
+    def training_rows(self) -> int:
+        return sum(map(len, self.feed.train))
 
     @property
     def interventions(self) -> int:
@@ -38,26 +62,35 @@ class Task:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.feed.scaler.shape
+        return self.feed.observation.shape
 
     @property
     def is_table(self) -> bool:
         return len(self.shape) == 1
 
-    def design(self, latents: int) -> tuple[Architecture, Plan]:
+    def design(self, latents: int) -> tuple[Network, Plan]:
         """Return the network and the training plan for a representation of this size."""
-        custom = None if isinstance(self.encoder, str) else self.encoder
-        name = self.encoder if isinstance(self.encoder, str) else "custom"
-        rows = sum(map(len, self.feed.train))
-        problem = Problem(self.interventions + 1, rows, self.shape, latents, name)
-        plan = make_plan(self.config, self.method, problem)
+        recipe, custom = self.recipe, None if isinstance(self.encoder, str) else self.encoder
+        encoder = self.encoder if isinstance(self.encoder, str) else "custom"
+        problem = Problem(self.interventions + 1, self.training_rows, self.shape, latents, encoder)
+        plan = make_plan(self.config, recipe.plan(problem), recipe.weights, problem)
         sizes = (self.shape, latents, self.interventions, plan.hidden, plan.decoder_hidden)
-        return Architecture(self.method, name, *sizes, custom), plan
+        network = network_of(recipe.build, Architecture(recipe.name, encoder, *sizes, custom))
+        if self.has_own_code:
+            network.check(recipe)
+        return network, plan
 
     def sample(self, groups: list[np.ndarray], values: int) -> np.ndarray:
         """Return (environments, rows, ...), equally many of each group: about `values` in all."""
         rows = values // (len(groups) * int(np.prod(self.shape)))
         return self.feed.sample(groups, min(max(rows, 32), max(map(len, groups))), [self.seed])
+
+    def sample_training(self, values: int) -> np.ndarray:
+        return self.sample(self.feed.train, values)
+
+    def rows_of(self, environment: int, n: int) -> np.ndarray:
+        """Return `n` training rows of one environment, (n, ...)."""
+        return self.feed.sample([self.feed.train[environment]], n, [self.seed])[0]
 
     @cached_property
     def groups(self) -> list[np.ndarray]:
@@ -70,13 +103,13 @@ class Task:
         return [r[np.arange(len(r)) // 512 % s == 0] for r, s in zip(groups, strides, strict=True)]
 
     def represent(
-        self, architecture: Architecture, params: Params
+        self, network: Network, params: Params
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Encode `groups`. Return each one's training rows and its held-out rows, (rows, k)."""
-        rows, encode = np.concatenate(self.groups), network_of(architecture).encode
-        h, params = np.empty((len(rows), architecture.latents), np.float32), jax.device_put(params)
+        rows, params = np.concatenate(self.groups), jax.device_put(params)
+        h = np.empty((len(rows), network.architecture.latents), np.float32)
         for places, x in self.feed.pieces(rows):
-            h[places] = encode(params, x)
+            h[places] = network.encode(params, x)
         held = np.isin(rows, np.concatenate(self.feed.held))
         ends = np.cumsum([len(group) for group in self.groups])[:-1]
         parts = list(zip(np.split(h, ends), np.split(held, ends), strict=True))
@@ -92,4 +125,4 @@ class Task:
         pooled = np.concatenate(groups)
         x = self.feed.take(pooled[:: -(-len(pooled) // 10_000)])
         basis = np.linalg.eigh(x.T @ x)[1][:, ::-1][:, :_PROBE_COMPONENTS]
-        return evidence.differs([self.feed.take(rows) @ basis for rows in groups])
+        return activity.differs([self.feed.take(rows) @ basis for rows in groups])

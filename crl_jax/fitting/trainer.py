@@ -1,21 +1,26 @@
 """The loop between blocks of steps: progress, streaming, checkpoints and divergence."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from tqdm import tqdm
 
 from crl_jax import train
-from crl_jax.architecture import Architecture
-from crl_jax.config import Config, Plan
-from crl_jax.data.feed import Feed
-from crl_jax.fitting.checkpoint import Checkpoint
+from crl_jax.config import Config
+from crl_jax.fitting.checkpoint import Checkpoint, Log
+from crl_jax.fitting.feed import Feed
 from crl_jax.methods.base import Params
-from crl_jax.parallel import map_runs
-from crl_jax.programs import as_key, compiler_options, key_data, network_of
+from crl_jax.model.network import Network
+from crl_jax.parallel import compile_runs, mesh_of, spread
+from crl_jax.recipes.plan import Plan
+from crl_jax.recipes.start import Adjust
+from crl_jax.support.compilation import as_key, compiler_options, key_data
 
 _BLOCK_STEPS = 200
 _HELD_OUT_VALUES = 1 << 22
@@ -34,106 +39,129 @@ class Trained(NamedTuple):
     history: dict[str, np.ndarray]
 
 
-@lru_cache(maxsize=16)
-def _initialiser(architecture: Architecture) -> Callable[..., train.State]:
-    network = network_of(architecture)
+@dataclass(frozen=True)
+class Run:
+    """One network to train.
+
+    Attributes:
+        adjust: Changes the freshly drawn parameters.
+        own_code: The recipe or the encoder is a user's.
+        seed: Of the parameters and the batches.
+        rows_seed: Of the rows sampled on the host. Restarts share it, so their scores compare.
+    """
+
+    network: Network
+    plan: Plan
+    feed: Feed
+    config: Config
+    adjust: Adjust
+    own_code: bool
+    seed: tuple[int, ...]
+    rows_seed: tuple[int, ...]
+
+    @property
+    def program(self) -> Hashable:
+        """Runs with equal programs differ only in traced values, so they can share a batch."""
+        plan = self.plan
+        return self.network, plan.steps, plan.rows, plan.hyper._fields, self.feed.layout
+
+    def first_state(self) -> train.State:
+        state = jax.device_get(_initialiser(self.network)(key_data(*self.seed)))
+        return state._replace(params=self.adjust(state.params))
+
+    def held_out(self) -> np.ndarray:
+        """Return (environments, rows, ...), to score the parameters on."""
+        held = self.feed.held
+        most = _HELD_OUT_VALUES // (len(held) * math.prod(self.network.architecture.shape))
+        return self.feed.sample(held, min(max(most, 8), max(map(len, held))), self.rows_seed)
+
+
+@lru_cache(maxsize=32)
+def _initialiser(network: Network) -> Callable[..., train.State]:
     return jax.jit(
         lambda key: train.init(as_key(key), network.method, network.example()),
         compiler_options=compiler_options(runs_once=True),
     )
 
 
-@lru_cache(maxsize=16)
-def _stepper(architecture: Architecture, steps: int, rows: int, devices: int) -> Callable[..., Any]:
-    method = network_of(architecture).method
+@lru_cache(maxsize=32)
+def _stepper(network: Network, steps: int, rows: int, mesh: Mesh, each: int) -> Callable[..., Any]:
+    method = network.method
 
-    def advance(run: Any, data: train.Rows, held: Any, hyper: Any, total: jax.Array) -> Any:
-        key, state = as_key(run[0]), run[1]
+    def advance(run: Any, total: jax.Array) -> Any:
+        bits, state, data, held, hyper = run
+        key = as_key(bits)
         state, info = train.block(
             key, state, data, hyper, total, method=method, steps=steps, rows=rows
         )
         if "score" in info:
-            info["held_out_score"] = method.loss(state.params, key, held, hyper)[1]["score"]
+            info["held_out_score"] = train.held_out_score(key, state.params, held, method, hyper)
         return state, info
 
-    chosen = jax.local_devices()[:devices]
-    return map_runs(advance, devices=chosen, compiler_options=compiler_options())
+    return compile_runs(advance, mesh, each, compiler_options=compiler_options())
 
 
-def diverged(last: dict[str, Any]) -> bool:
-    """Judge the log of a run's last block."""
-    return not all(abs(value) < _HOPELESS.get(name, np.inf) for name, value in last.items())
-
-
-def _run(tree: Any, index: int) -> Any:
+def _one(tree: Any, index: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def _stack(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+def train_batch(runs: Sequence[Run], devices: int, each: int) -> list[Trained | DivergenceError]:
+    """Train `runs` of one program, under `vmap`, `each` on each of the first `devices`."""
+    first, mesh = runs[0], mesh_of(jax.local_devices()[:devices])
+    blocks = -(-first.plan.steps // _BLOCK_STEPS)
+    length = -(-first.plan.steps // blocks)
+    advance = _stepper(first.network, length, first.plan.rows, mesh, each)
 
+    def place(trees: list[Any]) -> Any:
+        # The last run is repeated to fill the batch.
+        return spread(trees + trees[-1:] * (devices * each - len(trees)), mesh)
 
-def train_runs(
-    architecture: Architecture,
-    plan: Plan,
-    feed: Feed,
-    seeds: Sequence[tuple[int, ...]],
-    config: Config,
-    start: Callable[[Params], Params],
-) -> list[Trained]:
-    """Train one network per seed, and return those that did not diverge.
-
-    Args:
-        start: Adjusts the freshly drawn parameters.
-
-    Raises:
-        DivergenceError: If all of them did.
-    """
-    blocks = -(-plan.steps // _BLOCK_STEPS)
-    length = -(-plan.steps // blocks)
-    devices = min(len(seeds), jax.local_device_count())
-    advance = _stepper(architecture, length, plan.rows, devices)
-    fresh = [jax.device_get(_initialiser(architecture)(key_data(*seed))) for seed in seeds]
-    state = _stack([state._replace(params=start(state.params)) for state in fresh])
-    per_environment = _HELD_OUT_VALUES // (len(feed.held) * int(np.prod(architecture.shape)))
-    held_rows = int(np.clip(per_environment, 8, max(map(len, feed.held))))
-    selects = architecture.method != "hybrid"
-    held = jax.device_put(feed.sample(feed.held, held_rows, seeds[0])) if selects else None
-
-    checkpoint = Checkpoint(config.checkpoint_dir, feed, (architecture, plan, seeds), state)
+    state = place([run.first_state() for run in runs])
+    held, data = place([run.held_out() for run in runs]), None
+    hyper = place([jax.tree.map(np.float32, run.plan.hyper) for run in runs])
+    checkpoint = Checkpoint(runs, state)
     state, best, log = checkpoint.restore() or (state, state.params, [])
-    hidden = None if config.progress is None else not config.progress
+    progress = first.config.progress
     with tqdm(
-        desc=architecture.method, total=blocks * length, initial=len(log) * length, unit="step",
-        disable=hidden, leave=False,
+        desc=first.network.architecture.method, total=blocks * length, initial=len(log) * length,
+        unit="step", disable=None if progress is None else not progress, leave=False,
     ) as bar:  # fmt: skip
         for index in range(len(log), blocks):
-            keys = np.array([key_data(*seed, index + 1) for seed in seeds])
-            data = feed.window(length * plan.rows, (*seeds[0], index))
-            state, info = advance((keys, state), data, held, plan.hyper, blocks * length)
-            log.append(info)
-            best = _keep_best(best, state.params, log) if selects else state.params
-            if not np.isfinite(info["loss"]).any():
+            keys = place([key_data(*run.seed, index + 1) for run in runs])
+            if data is None or first.feed.streams:
+                wanted = length * first.plan.rows
+                data = place([run.feed.window(wanted, (*run.rows_seed, index)) for run in runs])
+            state, info = advance((keys, state, data, held, hyper), (blocks * length,))
+            log.append(jax.device_get(info))
+            best = _keep_best(best, state.params, log)
+            if not np.isfinite(log[-1]["loss"]).any():
                 break
             checkpoint.save(state, best, log, final=index == blocks - 1)
             bar.update(length)
 
+    best = jax.device_get(best)
     history = {name: np.array([info[name] for info in log]).T for name in log[0]}
-    sound = [
-        Trained(_run(best, r), {"step": length * np.arange(1, blocks + 1), **_run(history, r)})
-        for r in range(len(seeds))
-        if not diverged(_run(log[-1], r))
-        and all(np.isfinite(leaf[r]).all() for leaf in jax.tree.leaves(best))
-    ]
-    if not sound:
-        raise DivergenceError(
-            f"Training diverged by step {len(log) * length}. Lower the learning rate "
-            f"({plan.hyper.learning_rate:g}), or normalise heavy-tailed columns."
-        )
-    return sound
+    return [_outcome(run, _one(best, r), _one(history, r), length) for r, run in enumerate(runs)]
 
 
-def _keep_best(best: Params, params: Params, log: list[dict[str, np.ndarray]]) -> Params:
+def _keep_best(best: Params, params: Params, log: Log) -> Params:
+    if "held_out_score" not in log[-1]:
+        return params
     scores = np.array([info["held_out_score"] for info in log])
     improved = scores[-1] <= np.fmin.reduce(scores)
-    return jax.tree.map(lambda new, old: np.where(improved, new.T, old.T).T, params, best)
+    pair = jax.device_get((params, best))
+    return jax.tree.map(lambda new, old: np.where(improved, new.T, old.T).T, *pair)
+
+
+def _outcome(
+    run: Run, params: Params, history: dict[str, np.ndarray], length: int
+) -> Trained | DivergenceError:
+    steps = length * np.arange(1, len(history["loss"]) + 1)
+    hopeful = all(abs(log[-1]) < _HOPELESS.get(name, np.inf) for name, log in history.items())
+    if hopeful and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+        # Copied, or each run would keep its whole batch's parameters alive.
+        return Trained(jax.tree.map(np.array, params), {"step": steps, **history})
+    return DivergenceError(
+        f"Training diverged by step {steps[-1]}. Lower the learning rate "
+        f"({run.plan.hyper.learning_rate:g}), or normalise heavy-tailed columns."
+    )

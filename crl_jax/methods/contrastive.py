@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from crl_jax.methods.base import Hyper, Info, Params, per_row
 from crl_jax.nn.heads import LinearMechanisms, QuadraticHead
+from crl_jax.nn.modes import apply_module, init_module, training
 
 
 def notears(adjacency: Array) -> Array:
@@ -26,7 +28,10 @@ def pairwise_cross_entropy(log_odds: Array) -> Array:
     """Average each head's binary cross-entropy, given log-odds (d + 1, rows, d)."""
 
     def one_head(control: Array, intervened: Array, head: Array) -> Array:
-        return nn.softplus(control).mean() + nn.softplus(-intervened @ head).mean()
+        entropy = optax.sigmoid_binary_cross_entropy
+        return (
+            entropy(control, jnp.zeros(1)).mean() + entropy(intervened @ head, jnp.ones(1)).mean()
+        )
 
     heads = jnp.eye(log_odds.shape[-1])
     with jax.default_matmul_precision("highest"):
@@ -38,7 +43,7 @@ class Contrastive:
     """Cross-entropy, NOTEARS and sparsity, for `d` interventions on `d` latents.
 
     Attributes:
-        encoder: Any Flax module from (rows, ...) to (rows, d).
+        encoder: A Flax module from (rows, ...) to (rows, d).
     """
 
     encoder: nn.Module
@@ -51,11 +56,11 @@ class Contrastive:
     def init(self, key: Array, batch: Array) -> Params:
         """Return parameters for batches shaped like `batch` (d + 1, rows, ...)."""
         head = self.head.init(key, jnp.zeros((1, self.d)))
-        return {"encoder": self.encoder.init(key, batch[0, :1]), "head": head}
+        return {"encoder": init_module(self.encoder, key, batch[0, :1])[1], "head": head}
 
     def encode(self, params: Params, x: Array) -> Array:
         """Map (rows, ...) to (rows, d)."""
-        return jnp.asarray(self.encoder.apply(params["encoder"], x))
+        return apply_module(self.encoder, params["encoder"], x)
 
     def log_odds(self, params: Params, h: Array) -> Array:
         """Map latents (..., d) to each intervention's log-odds (..., d)."""
@@ -67,7 +72,8 @@ class Contrastive:
 
     def loss(self, params: Params, key: Array, batch: Array, hyper: Hyper) -> tuple[Array, Info]:
         """Return the loss of `batch` (d + 1, rows, ...), and its parts."""
-        h = per_row(lambda x: self.encode(params, x), batch)
+        with training(key):
+            h = per_row(lambda x: self.encode(params, x), batch)
         contrast = pairwise_cross_entropy(self.log_odds(params, h))
         adjacency = self.adjacency(params)
         loss = (

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.nn.heads import RankOneHead
+from crl_jax.nn.modes import apply_module, init_module, training
 
 
 def environment_losses(log_odds: Array) -> tuple[Array, Array]:
@@ -20,8 +22,8 @@ def environment_losses(log_odds: Array) -> tuple[Array, Array]:
 
     def one_environment(odds: Array, own: Array) -> tuple[Array, Array]:
         logits = jnp.pad(odds, ((0, 0), (1, 0)))
-        gain = (logits * own).sum(1).mean()
-        return jax.nn.logsumexp(logits, axis=1).mean() - gain, gain
+        contrast = optax.softmax_cross_entropy(logits, jnp.broadcast_to(own, logits.shape))
+        return contrast.mean(), (logits * own).sum(1).mean()
 
     contrast, gain = jax.vmap(one_environment)(log_odds, jnp.eye(len(log_odds)))
     return contrast.mean(), gain.mean()
@@ -34,8 +36,8 @@ class Hybrid:
     The representation is right up to a linear map, which `crl_jax.discover` then finds.
 
     Attributes:
-        encoder: Any Flax module from (rows, ...) to (rows, k).
-        decoder: Any Flax module from (rows, k) to (rows, ...).
+        encoder: A Flax module from (rows, ...) to (rows, k).
+        decoder: A Flax module from (rows, k) to (rows, ...).
         interventions: Environments besides the control.
         smooth: The data lies on a manifold whose tangents a decoder can learn. That of images
             with sharp edges does not: there the contrast alone trains the encoder.
@@ -53,17 +55,17 @@ class Hybrid:
     def init(self, key: Array, batch: Array) -> Params:
         """Return parameters for batches shaped like `batch` (environments, rows, ...)."""
         keys = jax.random.split(key, 3)
-        h, encoder = self.encoder.init_with_output(keys[0], batch[0, :1])
-        head, decoder = self.head.init(keys[1], h), self.decoder.init(keys[2], h)
+        h, encoder = init_module(self.encoder, keys[0], batch[0, :1])
+        head, decoder = self.head.init(keys[1], h), init_module(self.decoder, keys[2], h)[1]
         return {"encoder": encoder, "head": head, "decoder": decoder}
 
     def encode(self, params: Params, x: Array) -> Array:
         """Map (rows, ...) to (rows, k)."""
-        return jnp.asarray(self.encoder.apply(params["encoder"], x))
+        return apply_module(self.encoder, params["encoder"], x)
 
     def decode(self, params: Params, h: Array) -> Array:
         """Map (rows, k) to (rows, ...)."""
-        return jnp.asarray(self.decoder.apply(params["decoder"], h))
+        return apply_module(self.decoder, params["decoder"], h)
 
     def log_odds(self, params: Params, h: Array) -> Array:
         """Map (..., k) to each intervention's log-odds (..., interventions)."""
@@ -75,13 +77,14 @@ class Hybrid:
         The loss has the gradient of a likelihood, not its value: select models on the parts.
         """
         x = batch.reshape(-1, *batch.shape[2:])
-        if self.smooth:
-            h, push = jax.linearize(lambda x: self.encode(params, x), x)
-            probe = jax.random.rademacher(key, h.shape, h.dtype)
-            rebuilt, tangent = jax.jvp(lambda h: self.decode(params, h), (h,), (probe,))
-        else:
-            h = self.encode(params, x)
-            rebuilt = self.decode(params, jax.lax.stop_gradient(h))
+        with training(key):
+            if self.smooth:
+                h, push = jax.linearize(lambda x: self.encode(params, x), x)
+                probe = jax.random.rademacher(key, h.shape, h.dtype)
+                rebuilt, tangent = jax.jvp(lambda h: self.decode(params, h), (h,), (probe,))
+            else:
+                h = self.encode(params, x)
+                rebuilt = self.decode(params, jax.lax.stop_gradient(h))
         contrast, gain = environment_losses(self.log_odds(params, h.reshape(*batch.shape[:2], -1)))
         reconstruction = ((rebuilt - x) ** 2).mean()
         loss = hyper.contrast_weight * contrast + hyper.reconstruction_weight * reconstruction

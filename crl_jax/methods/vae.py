@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_jax.methods.base import Hyper, Info, Params
+from crl_jax.nn.modes import apply_module, init_module, training
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class VAE:
     """A Gaussian posterior under a standard normal prior.
 
     Attributes:
-        encoder: Any Flax module from (rows, ...) to (rows, 2k): means, then log-deviations.
-        decoder: Any Flax module from (rows, k) to (rows, ...).
+        encoder: A Flax module from (rows, ...) to (rows, 2k): means, then log-deviations.
+        decoder: A Flax module from (rows, k) to (rows, ...).
     """
 
     encoder: nn.Module
@@ -25,11 +26,12 @@ class VAE:
     def init(self, key: Array, batch: Array) -> Params:
         """Return parameters for batches shaped like `batch` (environments, rows, ...)."""
         keys = jax.random.split(key)
-        out, encoder = self.encoder.init_with_output(keys[0], batch[0, :1])
-        return {"encoder": encoder, "decoder": self.decoder.init(keys[1], jnp.split(out, 2, 1)[0])}
+        out, encoder = init_module(self.encoder, keys[0], batch[0, :1])
+        _, decoder = init_module(self.decoder, keys[1], jnp.split(out, 2, 1)[0])
+        return {"encoder": encoder, "decoder": decoder}
 
     def _posterior(self, params: Params, x: Array) -> tuple[Array, Array]:
-        mean, log_sd = jnp.split(jnp.asarray(self.encoder.apply(params["encoder"], x)), 2, 1)
+        mean, log_sd = jnp.split(apply_module(self.encoder, params["encoder"], x), 2, 1)
         # A narrow posterior at the start keeps the latents from collapsing onto the prior.
         return mean, jnp.clip(log_sd - 2, -8, 2)
 
@@ -39,14 +41,15 @@ class VAE:
 
     def decode(self, params: Params, h: Array) -> Array:
         """Map (rows, k) to (rows, ...)."""
-        return jnp.asarray(self.decoder.apply(params["decoder"], h))
+        return apply_module(self.decoder, params["decoder"], h)
 
     def loss(self, params: Params, key: Array, batch: Array, hyper: Hyper) -> tuple[Array, Info]:
         """Return the negative evidence bound of `batch` (environments, rows, ...)."""
         x = batch.reshape(-1, *batch.shape[2:])
-        mean, log_sd = self._posterior(params, x)
-        h = mean + jnp.exp(log_sd) * jax.random.normal(key, mean.shape)
-        reconstruction = ((self.decode(params, h) - x) ** 2).mean()
+        with training(key):
+            mean, log_sd = self._posterior(params, x)
+            h = mean + jnp.exp(log_sd) * jax.random.normal(key, mean.shape)
+            reconstruction = ((self.decode(params, h) - x) ** 2).mean()
         divergence = (0.5 * (mean**2 + jnp.exp(2 * log_sd) - 1) - log_sd).sum(1).mean()
         loss = hyper.reconstruction_weight * reconstruction + hyper.likelihood_weight * divergence
         return loss, {"score": loss, "reconstruction": reconstruction}

@@ -2,6 +2,7 @@
 
 from crl_jax.nn.heads import LinearMechanisms, QuadraticHead, RankOneHead
 from crl_jax.nn.images import Convolutions, Keypoints
+from crl_jax.nn.modes import apply_module, init_module, training
 from crl_jax.nn.tables import MLP, Decoder, Encoder
 
 __all__ = [
@@ -13,4 +14,7 @@ __all__ = [
     "LinearMechanisms",
     "QuadraticHead",
     "RankOneHead",
+    "apply_module",
+    "init_module",
+    "training",
 ]

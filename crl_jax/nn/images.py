@@ -8,11 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from crl_jax.nn.constants import Constants
 from crl_jax.nn.initializers import fan_in, uniform
-
-_BLURS = (0.025, 0.07)
-# These bring a useful template to a size that Adam's steps can reach.
-LINEAR_GAIN, SQUARE_GAIN = 4.0, 0.5
 
 
 def _blur(length: int, width: float) -> np.ndarray:
@@ -21,7 +18,7 @@ def _blur(length: int, width: float) -> np.ndarray:
     return (weights / weights.sum(0)).astype(np.float32)
 
 
-def appearance(x: Any) -> Any:
+def appearance(x: Any, blurs: tuple[float, ...]) -> Any:
     """Describe each pixel by its colour, sharp and at two blurs: (3 * channels, rows, pixels).
 
     The blurs average out noise and tell sizes and shapes apart, with nothing to train. `x` may be
@@ -30,7 +27,7 @@ def appearance(x: Any) -> Any:
     n, height, width, _ = x.shape
     planes = x.transpose(3, 0, 1, 2)
     levels = [planes]
-    for share in _BLURS:
+    for share in blurs:
         sd = share * max(height, width)
         across = (planes.reshape(-1, width) @ _blur(width, sd)).reshape(planes.shape)
         down = across.swapaxes(2, 3).reshape(-1, height) @ _blur(height, sd)
@@ -46,21 +43,23 @@ class Keypoints(nn.Module):
     """
 
     count: int
+    constants: Constants = Constants()
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        n, height, width, _ = x.shape
-        looks = appearance(x).reshape(-1, n * height * width)
-        looks = jnp.concatenate([LINEAR_GAIN * looks, SQUARE_GAIN * looks**2])
+        (n, height, width, _), fixed = x.shape, self.constants
+        looks = appearance(x, fixed.blurs).reshape(-1, n * height * width)
+        looks = jnp.concatenate([fixed.linear_gain * looks, fixed.square_gain * looks**2])
         templates = self.param("templates", uniform(0.03), (self.count, len(looks)))
         scores = (templates @ looks).reshape(self.count * n, -1)
         peak = jax.lax.stop_gradient(scores).max(1, keepdims=True)
-        # The floor keeps the weights out of the denormal range, which is slow on a CPU.
-        weights = jnp.exp(jnp.maximum(scores - peak, -30))
-        rows, columns = 6 * np.indices((height, width)).reshape(2, -1) / max(height, width)
+        weights = jnp.exp(jnp.maximum(scores - peak, fixed.lowest_score))
+        rows, columns = (
+            fixed.frame * np.indices((height, width)).reshape(2, -1) / max(height, width)
+        )
         grid = np.stack([np.ones_like(rows), columns - columns.mean(), rows - rows.mean()], 1)
         sums = weights @ grid.astype(np.float32)
-        amount = (jnp.log(sums[:, :1]) + peak) / 16
+        amount = (jnp.log(sums[:, :1]) + peak) / fixed.amount_unit
         features = jnp.hstack([sums[:, 1:] / sums[:, :1], amount])
         return features.reshape(self.count, n, 3).swapaxes(0, 1).reshape(n, -1)
 
@@ -69,9 +68,10 @@ class Convolutions(nn.Module):
     """Three strided convolutions and a dense layer: (rows, 4 * width)."""
 
     width: int
+    constants: Constants = Constants()
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for channels in (self.width // 2 + 1, self.width, self.width):
-            x = nn.silu(nn.Conv(channels, (4, 4), 2, kernel_init=fan_in)(x))
+            x = nn.silu(nn.Conv(channels, (4, 4), self.constants.stride, kernel_init=fan_in)(x))
         return nn.silu(nn.Dense(4 * self.width, kernel_init=fan_in)(x.reshape(len(x), -1)))

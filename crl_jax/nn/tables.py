@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from crl_jax.nn.constants import Constants
 from crl_jax.nn.initializers import fan_in, uniform
 
 
@@ -23,22 +24,17 @@ class MLP(nn.Module):
 
 
 class LeakyLayer(nn.Module):
-    """The paper's hidden layer, from (rows, ...) to (rows, width).
-
-    The paper's inputs have a standard deviation of about `gain`, which is small beside the biases,
-    so its network starts nearly linear. Its accuracy depends on that. Standardised inputs are
-    brought to the same scale here.
-    """
+    """The paper's hidden layer, from (rows, ...) to (rows, width)."""
 
     width: int
-    gain: float = 0.03
+    constants: Constants = Constants()
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = x.reshape(x.shape[0], -1)
         start = uniform(x.shape[1] ** -0.5)
         layer = nn.Dense(self.width, kernel_init=start, bias_init=start)
-        return nn.leaky_relu(layer(self.gain * x), 0.2)
+        return nn.leaky_relu(layer(self.constants.input_gain * x), self.constants.leak)
 
 
 class Encoder(nn.Module):

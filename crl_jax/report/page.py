@@ -51,11 +51,10 @@ def _latent_figures(
     model: CausalRepresentation, source: Source, groups: list[np.ndarray], z: np.ndarray
 ) -> list[str]:
     fitted = model._model
-    width = int(np.prod(fitted.scaler.shape if source.is_images else source.shape[1:]))
+    width = int(np.prod(fitted.observation.shape if source.is_images else source.shape[1:]))
     size = min(len(z), 20_000, max(_SAMPLE_VALUES // width, 200))
     rows = np.sort(np.random.default_rng(0).choice(len(z), size, replace=False))
-    prepare = fitted.scaler.forward if source.is_images else fitted.scaler.scores  # type: ignore[attr-defined]
-    x = np.concatenate([prepare(block) for block in source.blocks(rows)])
+    x = np.concatenate([fitted.observation.scores(block) for block in source.blocks(rows)])
     figures = []
     for j, latent in enumerate(z[rows].T):
         figure = Figure((8, 2.1), layout="constrained")
@@ -64,7 +63,7 @@ def _latent_figures(
         plots.draw_distributions(left, [z[group, j] for group in groups], fitted.labels, own)
         if source.is_images:
             ends = np.argsort(latent)[: size // 10], np.argsort(-latent)[: size // 10]
-            means = fitted.scaler.inverse(np.array([x[end].mean(0) for end in ends]))
+            means = fitted.observation.inverse(np.array([x[end].mean(0) for end in ends]))
             for axes, mean, name in zip(right, means, ("lowest", "highest"), strict=True):
                 plots.draw_image(axes, mean, means.min(), means.max())
                 axes.set_xlabel(f"Mean of the {name} tenth")
@@ -79,7 +78,7 @@ def _latent_figures(
 def render_report(model: CausalRepresentation, X: Any, env: Any, z: np.ndarray) -> str:
     """Return the page for a model fitted to `X` and `env`, whose latents are `z` (rows, d)."""
     source = Source(X)
-    environments = index_environments(env, model.control, len(z))
+    environments = index_environments(env, model._model.labels[0], len(z))
     with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -88,6 +87,7 @@ def render_report(model: CausalRepresentation, X: Any, env: Any, z: np.ndarray) 
     templates = Environment(loader=PackageLoader("crl_jax.report", ""), autoescape=True)
     return templates.get_template("report.html").render(
         model=model,
+        method=model._model.recipe.name,
         shape=source.shape,
         counts=list(zip(environments.labels, map(len, environments.rows), strict=True)),
         edges=sorted(model.graph_.edges(data=True), key=lambda edge: -edge[2]["score"]),

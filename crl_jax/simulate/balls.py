@@ -1,6 +1,7 @@
 """Pictures of coloured balls, whose coordinates are the latents."""
 
 import colorsys
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from crl_jax.checks import check_integer
 from crl_jax.simulate.design import Design, Truth, random_truth
+from crl_jax.simulate.mixing import Mixing, own_mixing
 from crl_jax.simulate.scm import SCM, sample_latents
+from crl_jax.support.arguments import check_integer
 
 _SIZE = 64
 _RADIUS = 0.08
@@ -44,13 +46,20 @@ _render = jax.jit(render_balls)
 
 
 class BallImages:
-    """Behaves as a uint8 array (rows, 64, 64, 3), but draws only the rows that are asked for."""
+    """Behaves as a uint8 array (rows, 64, 64, 3), but draws only the rows that are asked for.
+
+    With `render`, it holds whatever that makes of the latents `z` (rows, d).
+    """
 
     dtype = np.dtype(np.uint8)
+    _render: Callable[[Any], Array] | None = None
 
-    def __init__(self, z: Any) -> None:
-        self._z = np.asarray(z, np.float32)
-        self.shape = (len(self._z), _SIZE, _SIZE, 3)
+    def __init__(self, z: Any, render: Callable[[Any], Array] | None = None) -> None:
+        self._z, self._render = np.asarray(z, np.float32), render
+        self.shape: tuple[int, ...] = (len(self._z), _SIZE, _SIZE, 3)
+        if render is not None:
+            drawn = self[:1]
+            self.shape, self.dtype = (len(self._z), *drawn.shape[1:]), drawn.dtype
 
     def __len__(self) -> int:
         return len(self._z)
@@ -60,7 +69,8 @@ class BallImages:
         if z.ndim == 1:
             return self[[rows]][0]
         padded = np.pad(z, ((0, _CHUNK - len(z) % _CHUNK), (0, 0)))
-        parts = [_render(part) for part in padded.reshape(-1, _CHUNK, z.shape[1])]
+        render = self._render or _render
+        parts = [render(part) for part in padded.reshape(-1, _CHUNK, z.shape[1])]
         return np.concatenate(parts)[: len(z)]
 
 
@@ -99,8 +109,13 @@ class Balls(NamedTuple):
     truth: Truth
 
 
-def simulate_balls(key: Array, balls: int, n: int = 25_000) -> Balls:
-    """Draw `n` rows per intervention and `n * 2 * balls` for the control. Runs on the host."""
+def simulate_balls(key: Array, balls: int, n: int = 25_000, mixing: Mixing | None = None) -> Balls:
+    """Draw `n` rows per intervention and `n * 2 * balls` for the control. Runs on the host.
+
+    Args:
+        mixing: In place of `render_balls`: `f(z)` or `f(key, z)`, from (rows, 2 * balls) to images.
+            Rows are drawn whenever they are read, so each must depend on its own latents only.
+    """
     check_integer("balls", balls, 1, 16)
     check_integer("n", n, 1)
     d, variance = 2 * balls, (0.01, 0.02)
@@ -115,4 +130,5 @@ def simulate_balls(key: Array, balls: int, n: int = 25_000) -> Balls:
     z_test = np.asarray(sample_in_frame(test_key, truth.scm(0), 5_000))
     if np.isnan(z).any() or np.isnan(z_test).any():
         raise ValueError("This graph throws nearly every ball out of the frame. Use another key.")
-    return Balls(BallImages(z), env.repeat(n), z, BallImages(z_test), z_test, truth)
+    render = mixing and jax.jit(own_mixing(jax.random.fold_in(key, 1 << 16), mixing))
+    return Balls(BallImages(z, render), env.repeat(n), z, BallImages(z_test, render), z_test, truth)

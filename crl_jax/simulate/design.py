@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from crl_jax.checks import check_choice, check_integer, check_number, check_range
 from crl_jax.simulate.graphs import random_dag, signed_uniform
-from crl_jax.simulate.mixing import random_mixing
+from crl_jax.simulate.mixing import KINDS, Mixing, own_mixing, random_mixing, row_shape
 from crl_jax.simulate.scm import SCM, intervene, sample_latents
+from crl_jax.support.arguments import check_choice, check_integer, check_number, check_range
 
 _PARENT_SCALE = {"perfect": 0.0, "imperfect": 0.5, "shift": 1.0}
 
@@ -26,7 +26,8 @@ class Design:
         d: Causal latents.
         dim_x: Features.
         n: Rows per environment.
-        mixing: "mlp", "linear", "waves" or "bumps".
+        mixing: "mlp", "linear", "waves" or "bumps". Or a JAX function `f(z)` from
+            (rows, d + n_context) to (rows, dim_x); as `f(key, z)` it can differ from key to key.
         intervention: "perfect" cuts the target from its parents, "imperfect" halves their
             weights, and "shift" moves the mean and nothing else.
         noise: Observation noise, in units of each feature's standard deviation in the control.
@@ -44,7 +45,7 @@ class Design:
     d: int = 10
     dim_x: int = 100
     n: int = 10_000
-    mixing: str = "mlp"
+    mixing: str | Mixing = "mlp"
     intervention: str = "perfect"
     noise: float = 0.0
     degree: float = 2.0
@@ -61,7 +62,8 @@ class Design:
             check_integer(name, getattr(self, name), 1)
         check_integer("n_context", self.n_context, 0)
         check_integer("dim_x", self.dim_x, self.d + self.n_context)
-        check_choice("mixing", self.mixing, ("mlp", "linear", "waves", "bumps"))
+        if not callable(self.mixing):
+            check_choice("mixing", self.mixing, KINDS, otherwise="a function")
         check_choice("intervention", self.intervention, tuple(_PARENT_SCALE))
         for name in ("noise", "degree"):
             check_number(name, getattr(self, name))
@@ -141,7 +143,16 @@ def simulate(key: Array, design: Design) -> Simulation:
     """Draw a model and its data. Works under `jit` and `vmap`, with `design` static."""
     truth_key, mixing_key, row_key, test_key = jax.random.split(key, 4)
     truth = random_truth(truth_key, design)
-    mixing = random_mixing(mixing_key, design.mixing, design.d + design.n_context, design.dim_x)
+    inputs = design.d + design.n_context
+    if isinstance(design.mixing, str):
+        mixing = random_mixing(mixing_key, design.mixing, inputs, design.dim_x)
+    else:
+        mixing = own_mixing(mixing_key, design.mixing)
+        if (shape := row_shape(design.mixing, inputs)) != (design.dim_x,):
+            raise ValueError(
+                f"The mixing gives rows of the shape {shape}, but dim_x is {design.dim_x}. Set "
+                "dim_x to its number of features."
+            )
 
     def observe(key: Array, scm: SCM, n: int, sd: Array | None) -> tuple[Array, Array]:
         latent_key, context_key, noise_key = jax.random.split(key, 3)

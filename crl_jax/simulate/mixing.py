@@ -1,5 +1,7 @@
-"""Random maps from latents to features."""
+"""Maps from latents to features: random ones, and a user's own."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -9,6 +11,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 Layer = tuple[Array, Array]
+Mixing = Callable[..., Array]
+KINDS = ("mlp", "linear", "waves", "bumps")
 
 
 def _dense(z: Array, layer: Layer) -> Array:
@@ -60,3 +64,18 @@ def random_mixing(key: Array, kind: str, d: int, p: int) -> Partial:
         directions = weights / jnp.linalg.norm(weights, axis=0)
         return Partial(_bumps, (directions, offsets(minval=-3.0, maxval=3.0)))
     raise ValueError(f"Unknown mixing {kind!r}. Choose mlp, linear, waves or bumps.")
+
+
+def own_mixing(key: Array, function: Mixing) -> Partial:
+    """Return a user's `function(z)` or `function(key, z)` as a pytree, callable with `z` alone."""
+    try:
+        inspect.signature(function).bind(key)
+    except TypeError:
+        return Partial(function, key)
+    return Partial(function)
+
+
+def row_shape(function: Mixing, d: int) -> tuple[int, ...]:
+    """Return the shape of the row that a user's `function` makes of `d` latents."""
+    out = jax.eval_shape(lambda: own_mixing(jax.random.key(0), function)(jnp.zeros((2, d))))
+    return out.shape[1:]

@@ -1,1 +1,1 @@
-"""Seeds × a grid as one compiled program, on any number of devices and hosts."""
+"""Seeds × a grid in compiled batches, on any number of devices and hosts."""

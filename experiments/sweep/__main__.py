@@ -1,12 +1,11 @@
-"""Run seeds × a grid as one compiled program. Run again, it goes on where it stopped."""
+"""Run seeds × a grid in compiled batches. Run again, it goes on where it stopped."""
 
 import fcntl
 import hashlib
 import json
 import os
-import time
+import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -15,18 +14,22 @@ from absl import flags
 from jax.experimental import multihost_utils
 from tqdm import tqdm
 
-from crl_jax.atomic import replacing, writable_folder
-from crl_jax.methods import Hyper
-from crl_jax.parallel import map_runs
-from crl_jax.programs import compiler_options
+from crl_jax.support.atomic import replacing, writable_folder
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import METRICS, Record, Results, markdown, metric_cells
+from experiments.results import (
+    METRICS,
+    Record,
+    Results,
+    has_settings,
+    markdown,
+    metric_cells,
+    verdict_cell,
+)
 from experiments.sweep import cluster
-from experiments.sweep.grid import Run, list_runs, parse_grid
-from experiments.sweep.program import Program
+from experiments.sweep.compute import compute, design_bytes
+from experiments.sweep.grid import GridRun, list_runs, parse_grid
 
 flags.DEFINE_multi_string("grid", [], "NAME=VALUE,VALUE. Repeat it for more axes.")
-flags.DEFINE_list("method", ["hybrid"], "hybrid, contrastive or both.")
 flags.DEFINE_integer("runs_per_device", None, "At a time. By default, by memory.", lower_bound=1)
 flags.DEFINE_integer("cpu_devices", None, "CPU devices. By default one per core.", lower_bound=1)
 flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, or auto on a pod or under Slurm.")
@@ -35,7 +38,7 @@ flags.DEFINE_integer("process_id", None, "With --coordinator.")
 flags.DEFINE_integer("timeout", 120, "Seconds to wait for the coordinator.", lower_bound=1)
 
 
-def _runs() -> list[Run]:
+def _runs() -> list[GridRun]:
     return list_runs(parse_grid(FLAGS.grid), FLAGS.method, seeds())
 
 
@@ -45,7 +48,7 @@ def prepare() -> None:
     if not FLAGS.out:
         raise ValueError("A sweep needs --out, the folder for its results.")
     writable_folder(FLAGS.out)
-    largest = max(Program.of(run.design, run.method, run.config)[0].bytes for run in runs)
+    largest = max(design_bytes(one.run.design) for one in runs)
     fitting = min(os.cpu_count() or 1, len(runs), max(cluster.host_memory() // 2 // largest, 1))
     if FLAGS.cpu_devices or "device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or fitting)
@@ -55,27 +58,33 @@ def prepare() -> None:
         raise ValueError("--num_processes and --process_id need --coordinator.")
 
 
-def _claim(folder: Path, runs: list[Run]) -> Results:
+def _claim(folder: Path, runs: list[GridRun]) -> Results:
     """Lock the folder, and refuse one that holds another configuration's results."""
     try:
         # The lock goes with the process, so a kill leaves nothing stale behind.
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise ValueError(f"Another sweep is writing to {folder}.") from None
-    results, wanted = Results(folder), [run.settings() for run in runs if run.seed == runs[0].seed]
+    results = Results(folder)
+    wanted = [one.settings() for one in runs if one.run.seed == runs[0].run.seed]
     for record in results.records:
         if "diverged" not in record or not any(
-            json.loads(json.dumps(settings | {"seed": record["seed"]})).items() <= record.items()
-            for settings in wanted
+            has_settings(record, settings | {"seed": record["seed"]}) for settings in wanted
         ):
             raise ValueError(
                 f"{folder} holds results of another configuration. Use the flags that made them "
                 "(more seeds and grid values are fine), or another --out."
             )
+    if older := sum("verdict" not in record for record in results.records):
+        print(
+            f"warning: {older} runs in {folder} have no verdict. They are from a sweep without "
+            "sizing or repairs, and are kept. To make them again, use another --out.",
+            file=sys.stderr,
+        )
     return results
 
 
-def _pending(runs: list[Run]) -> tuple[Results | None, list[Run]]:
+def _pending(runs: list[GridRun]) -> tuple[Results | None, list[GridRun]]:
     """Let process 0, which alone writes, tell the others what is left to do."""
     results, refusal, done = None, None, np.zeros(len(runs), bool)
     if jax.process_index() == 0:
@@ -85,7 +94,9 @@ def _pending(runs: list[Run]) -> tuple[Results | None, list[Run]]:
         except ValueError as error:
             refusal = error
     if jax.process_count() > 1:
-        digest = hashlib.sha256(repr((runs, FLAGS.runs_per_device)).encode()).digest()
+        digest = hashlib.sha256(
+            json.dumps([run.settings() for run in runs], sort_keys=True).encode()
+        ).digest()
         own = np.array([refusal is None, *digest], np.int32)
         shared = multihost_utils.process_allgather(own[None], tiled=True)
         if (shared != own).any():
@@ -96,40 +107,20 @@ def _pending(runs: list[Run]) -> tuple[Results | None, list[Run]]:
     return results, [run for run, finished in zip(runs, done, strict=True) if not finished]
 
 
-def _compute(runs: list[Run]) -> Iterator[Record]:
-    """Yield each run's record as its batch finishes, on process 0."""
-    groups: dict[Program, list[tuple[Run, Hyper]]] = defaultdict(list)
-    for run in runs:
-        program, plan = Program.of(run.design, run.method, run.config)
-        groups[program].append((run, plan.hyper))
-    for program, group in groups.items():
-        each = FLAGS.runs_per_device or cluster.runs_per_device(len(group), program.bytes)
-        mapped = map_runs(program, runs_per_device=each, compiler_options=compiler_options())
-        size = each * jax.device_count()
-        for start in range(0, len(group), size):
-            batch, hypers = zip(*group[start : start + size], strict=True)
-            numbers = Hyper(*np.array(hypers, np.float32).T)
-            began = time.perf_counter()
-            outcomes = mapped((np.array([run.seed for run in batch], np.int32), numbers))
-            seconds = (time.perf_counter() - began) / len(batch)
-            for i, run in enumerate(batch if jax.process_index() == 0 else ()):
-                outcome = jax.tree.map(lambda leaf, i=i: leaf[i], outcomes)
-                yield run.settings() | program.score(outcome, run.config) | {"seconds": seconds}
-
-
-def _summarise(results: Results, runs: list[Run]) -> None:
+def _summarise(results: Results, runs: list[GridRun]) -> None:
     from experiments.figures import save_trends
 
     series: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         point = ", ".join(f"{k}={v}" for k, v in run.point.items() if k != "method") or "default"
-        series[run.method][point].append(results.find(run.settings()) or {})
+        series[run.run.fit.method][point].append(results.find(run.settings()) or {})
     rows = [
-        [method, point, len(records), sum(r["diverged"] for r in records), *metric_cells(records)]
+        [method, point, len(records), sum(r["diverged"] for r in records)]
+        + [*metric_cells(records), verdict_cell(records)]
         for method, points in series.items()
         for point, records in points.items()
     ]
-    table = markdown(["method", "setting", "runs", "diverged", *METRICS], rows)
+    table = markdown(["method", "setting", "runs", "diverged", *METRICS, "verdicts"], rows)
     with replacing(Path(FLAGS.out, "summary.md")) as path:
         path.write_text(table + "\n", "utf-8")
     save_trends(Path(FLAGS.out, "summary.png"), series, ["mcc", "shd"], "")
@@ -140,7 +131,9 @@ def main() -> None:
     runs = _runs()
     results, pending = _pending(runs)
     quiet = None if results else True
-    for record in tqdm(_compute(pending), total=len(pending), unit="run", disable=quiet):
+    for record in tqdm(
+        compute(pending, FLAGS.runs_per_device), total=len(pending), unit="run", disable=quiet
+    ):
         if results:
             results.add(record)
     if results:

@@ -1,10 +1,15 @@
 """Joining the other hosts, and deciding how much each device takes on."""
 
+import json
 import os
 import socket
 import time
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from experiments.results import Record
 
 _MOST_RUNS_PER_DEVICE = 64
 
@@ -48,6 +53,15 @@ def join(coordinator: str, processes: int | None, process: int | None, timeout: 
     )
 
 
+def gather(records: list[Record]) -> list[Record]:
+    """Return the `records` of every process. All must call it."""
+    text = json.dumps(records).encode()
+    longest = multihost_utils.process_allgather(np.array([len(text)], np.int32), tiled=True).max()
+    padded = np.frombuffer(text.ljust(longest), np.uint8)
+    texts = multihost_utils.process_allgather(padded[None], tiled=True)
+    return [record for text in texts for record in json.loads(text.tobytes())]
+
+
 def host_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
@@ -57,6 +71,8 @@ def runs_per_device(runs: int, run_bytes: int) -> int:
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     if jax.default_backend() == "cpu" or not memory:
         return 1
+    # Waiting runs keep their rows on the host, up to two batches of them.
+    memory = min(memory, host_memory() // jax.local_device_count())
     most = max(min(memory // 2 // run_bytes, _MOST_RUNS_PER_DEVICE), 1)
-    each = -(-runs // jax.device_count())
+    each = -(-runs // jax.local_device_count())
     return -(-each // -(-each // most))

@@ -1,35 +1,28 @@
 """From flags to the list of runs."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from crl_jax.checks import check_choice, check_integer
-from crl_jax.config import Config, check_setting, parse_value
+from crl_jax.config import SETTINGS, parse_value
 from crl_jax.data.environments import MIN_ROWS
-from crl_jax.methods import Hyper
-from crl_jax.simulate import Design
-from experiments import design_flags
+from crl_jax.support.arguments import check_integer, check_setting
+from experiments import design_flags, fit_flags
+from experiments.fits import ARGUMENTS
 from experiments.results import Record
-from experiments.runs import describe
-
-_CONFIG_KEYS = (
-    *Hyper._fields, "steps", "epochs", "batch_size", "hidden", "decoder_hidden",
-    "validation_fraction", "edge_threshold", "refine",
-)  # fmt: skip
+from experiments.runs import TableRun
 
 
 @dataclass(frozen=True)
-class Run:
+class GridRun:
+    """A run, and its values of the grid's settings."""
+
     point: dict[str, Any]
-    design: Design
-    method: str
-    config: Config
-    seed: int
+    run: TableRun
 
     def settings(self) -> Record:
-        return self.point | asdict(self.design) | describe(self.method, self.seed, self.config)
+        return self.point | self.run.settings()
 
 
 def parse_grid(specs: Sequence[str]) -> dict[str, list[Any]]:
@@ -37,8 +30,6 @@ def parse_grid(specs: Sequence[str]) -> dict[str, list[Any]]:
     grid: dict[str, list[Any]] = {}
     for spec in (part for text in specs for part in text.split(";")):
         name, _, listed = (part.strip() for part in spec.partition("="))
-        if name:
-            check_setting(name, ("method", *design_flags.SCALARS, *_CONFIG_KEYS))
         values = [parse_value(value) for value in listed.split(",") if value.strip()]
         if not (name and values):
             raise ValueError(f"The grid {spec!r} is empty. Write --grid=NAME=VALUE,VALUE.")
@@ -48,20 +39,24 @@ def parse_grid(specs: Sequence[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def list_runs(grid: dict[str, list[Any]], methods: Sequence[str], seeds: range) -> list[Run]:
-    runs = []
+def list_runs(grid: dict[str, list[Any]], methods: list[str], seeds: range) -> list[GridRun]:
+    """Return every run, checked as far as that needs no data."""
+    own, runs = fit_flags.own_weights(grid.get("method", methods)), []
+    for name in grid:
+        check_setting(name, ("method", *design_flags.FIELDS, *ARGUMENTS, *SETTINGS, *own))
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        design = design_flags.design(
-            **{k: v for k, v in point.items() if k in design_flags.SCALARS}
+        changes = dict(point)
+        chosen = [changes.pop("method")] if "method" in point else methods
+        design, mixing = design_flags.design(
+            **{name: changes.pop(name) for name in design_flags.FIELDS if name in point}
         )
-        config = design_flags.config(**{k: v for k, v in point.items() if k in _CONFIG_KEYS})
         check_integer("n", design.n, MIN_ROWS)
-        if config.checkpoint_dir:
-            raise ValueError(
-                "A sweep resumes run by run. For checkpoints use experiments.synthetic."
-            )
-        for method in [point["method"]] if "method" in point else methods or [""]:
-            check_choice("method", method, ("hybrid", "contrastive"))
-            runs += [Run(point, design, method, config, seed) for seed in seeds]
+        for fit in fit_flags.fits(chosen, own, **changes):
+            if fit.config.checkpoint_dir:
+                raise ValueError(
+                    "A sweep resumes run by run. For checkpoints use experiments.synthetic."
+                )
+            runs += [GridRun(point, TableRun(design, fit, seed, mixing)) for seed in seeds]
+            runs[-1].run.check()
     return runs

@@ -1,0 +1,129 @@
+"""From the estimator's arguments and the user's rows to a checked `Task`."""
+
+import math
+import warnings
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+
+from crl_jax.config import Config
+from crl_jax.data.environments import index_environments
+from crl_jax.data.leaks import leak_warnings
+from crl_jax.data.source import Source
+from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.task import Task
+from crl_jax.latents import LATENTS
+from crl_jax.observations import OBSERVATIONS, choose_observation
+from crl_jax.recipes import find_recipe
+from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
+from crl_jax.support.arguments import check_choice, check_integer
+
+_MOST_CONTEXT = 256
+
+
+def seed_of(random_state: Any) -> int | None:
+    """Return an integer or None as it is, and draw an integer from a generator."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31 - 1))
+    return random_state
+
+
+def check_arguments(arguments: dict[str, Any]) -> None:
+    """Check the estimator's arguments, as far as that needs no data."""
+    recipe = find_recipe(arguments["method"])
+    check_choice("intervention", arguments["intervention"], ("perfect", "imperfect"))
+    check_choice("mechanisms", arguments["mechanisms"], ("auto", *LATENTS))
+    normalizations = dict.fromkeys(model.normalize for model in OBSERVATIONS.values())
+    check_choice("normalize", arguments["normalize"], tuple(normalizations))
+    check_integer("n_restarts", arguments["n_restarts"], 1)
+    for name, low in (("n_latents", 1), ("n_context", 0)):
+        if arguments[name] != "auto":
+            check_integer(f"{name}, unless it is 'auto',", arguments[name], low, _MOST_CONTEXT)
+    if not isinstance(arguments["encoder"], nn.Module):
+        check_choice("encoder", arguments["encoder"], ("auto", *ENCODERS), "a Flax module")
+    seed = arguments["random_state"]
+    fixed = not isinstance(seed, np.random.RandomState | np.random.Generator | None)
+    if fixed:
+        check_integer("random_state, unless it is None or a NumPy generator,", seed, 0)
+    config = arguments["config"]
+    if not isinstance(config, Config | None):
+        raise ValueError(f"config must be a crl_jax.Config, not {type(config).__name__}.")
+    if config and config.checkpoint_dir and not fixed:
+        raise ValueError("A checkpoint can only be resumed with an integer random_state. Set one.")
+    if config and (unknown := (config.weights or {}).keys() - recipe.weights.keys()):
+        raise ValueError(
+            f"method={recipe.name!r} has no weight {min(unknown)!r}. Its own weights are: "
+            f"{', '.join(recipe.weights) or 'none'}."
+        )
+
+
+def check_suitability(arguments: dict[str, Any], images: bool, interventions: int) -> None:
+    """Check the arguments against the kind of data and its number of interventions."""
+    recipe = find_recipe(arguments["method"])
+    method, encoder, d = f"method={recipe.name!r}", arguments["encoder"], arguments["n_latents"]
+    if images and not recipe.trains:
+        raise ValueError(f"{method} suits tables, not images. Use method='hybrid'.")
+    choose_observation(arguments["normalize"], images)
+    if not images and encoder in tuple(IMAGE_ENCODERS):
+        raise ValueError(f"encoder={encoder!r} needs images, but X is a table. Use 'auto'.")
+    if not recipe.trains and encoder != "auto":
+        raise ValueError(f"{method} has no encoder to choose. Leave encoder out.")
+    if not recipe.searches and arguments["n_context"] not in ("auto", 0):
+        raise ValueError(f"{method} has no context latents. Use method='hybrid'.")
+    if recipe.sizing == "interventions" and d not in ("auto", interventions):
+        raise ValueError(
+            f"{method} needs one intervention per latent, but there are {interventions} for "
+            f"n_latents={d}. Merge those that share a target, or use method='hybrid'."
+        )
+    if recipe.searches and d != "auto" and d > interventions:
+        raise ValueError(
+            f"n_latents={d}, but {interventions} interventions identify no more than as many "
+            "latents. Count the others in n_context."
+        )
+
+
+def _check_width(task: Task) -> None:
+    if task.recipe.searches or not task.recipe.trains:
+        least = task.n_latents or (1 if task.recipe.searches else task.interventions)
+        if (needed := least + (task.n_context or 0)) > math.prod(task.shape):
+            raise ValueError(
+                f"{needed} latents cannot be recovered from {math.prod(task.shape)} distinct, "
+                "varying features. Add features, or ask for fewer latents."
+            )
+
+
+def prepare(X: Any, env: Any, arguments: dict[str, Any]) -> Task:
+    """Check everything that can be checked before training, and split and scale the rows."""
+    check_arguments(arguments)
+    source, config = Source(X), arguments["config"] or Config()
+    environments = index_environments(env, arguments["control"], source.shape[0])
+    check_suitability(arguments, source.is_images, len(environments.labels) - 1)
+    # A generator cannot be stored, and the integer drawn from it gives the same fit.
+    arguments = arguments | {"random_state": seed_of(arguments["random_state"])}
+    seed = arguments["random_state"]
+    seed = int(np.random.default_rng().integers(1 << 31) if seed is None else seed)
+    recipe = find_recipe(arguments["method"])
+    model = choose_observation(arguments["normalize"], source.is_images)
+    observation = model.fit(source, environments, config)
+    fraction = config.validation_fraction or recipe.held_out
+    split = environments.split(fraction, np.random.default_rng(seed))
+    automatic = "keypoint" if source.is_images else "mlp"
+    task = Task(
+        arguments=arguments,
+        feed=Feed(source, observation, *split, config.device_bytes),
+        labels=environments.labels,
+        leaks=leak_warnings(source, environments),
+        recipe=recipe,
+        n_latents=None if arguments["n_latents"] == "auto" else int(arguments["n_latents"]),
+        n_context=None if arguments["n_context"] == "auto" else int(arguments["n_context"]),
+        encoder=automatic if arguments["encoder"] == "auto" else arguments["encoder"],
+        config=config,
+        seed=seed,
+    )
+    _check_width(task)
+    for leak in task.leaks:
+        warnings.warn(leak, stacklevel=3)
+    return task

@@ -1,0 +1,146 @@
+"""A model as a record of arrays and JSON. Its keys are the file format: see docs/formats.md."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import flax.linen as nn
+
+from crl_jax.config import Config
+from crl_jax.latents import LATENTS
+from crl_jax.model import format1
+from crl_jax.model.generative import Model
+from crl_jax.model.network import network_of
+from crl_jax.model.weights import named_weights, params_from
+from crl_jax.nn.constants import Constants
+from crl_jax.observations import OBSERVATIONS
+from crl_jax.recipes import RECIPES, Architecture, Recipe, is_built_in
+from crl_jax.recipes.architecture import ENCODERS
+from crl_jax.verdict.diagnostics import Diagnostics
+
+Record = dict[str, Any]
+VERSION = 2
+# Each turns a record of its version into one of the next.
+_MIGRATIONS = {1: format1.migrate}
+_DIAGNOSTICS = ("verdict", "reasons", "identified", "intervention", "checks")
+
+
+def check_version(version: int, where: str) -> None:
+    if version > VERSION:
+        raise ValueError(
+            f"{where} has format version {version}, newer than the {VERSION} that this crl_jax "
+            "reads. Upgrade crl_jax."
+        )
+
+
+def _with_kind(part: Any, table: Mapping[str, type]) -> Record:
+    return {"kind": {model: kind for kind, model in table.items()}[type(part)], **part.record()}
+
+
+def to_record(model: Model) -> Record:
+    """Return all of `model` but the code of a user's recipe or encoder."""
+    sizes, arguments = model.architecture, dict(model.arguments)
+    del arguments["method"]
+    if sizes.custom is not None:
+        arguments["encoder"] = "custom"
+    if arguments["config"] is not None:
+        # Where one machine kept its checkpoints is no part of the model.
+        arguments["config"] = asdict(arguments["config"]) | {"checkpoint_dir": None}
+    return {
+        "method": {"name": model.recipe.name, "own": not is_built_in(model.recipe)},
+        "arguments": arguments,
+        "environments": model.labels,
+        "features": model.features,
+        "latents": _with_kind(model.latents, LATENTS),
+        "network": {
+            "encoder": sizes.encoder,
+            "dimensions": sizes.latents,
+            "hidden": sizes.hidden,
+            "decoder_hidden": sizes.decoder_hidden,
+            "constants": sizes.constants._asdict(),
+            "weights": named_weights(model.params, model.network),
+        },
+        "observation": _with_kind(model.observation, OBSERVATIONS),
+        "edge_stability": model.stability,
+        "diagnostics": {name: getattr(model.diagnostics, name) for name in _DIAGNOSTICS},
+        "history": model.history,
+    }
+
+
+def _known(what: str, name: str, table: Any, where: str) -> str:
+    if name not in table:
+        raise ValueError(
+            f"{where} has the unknown {what} {name!r}. This crl_jax knows {', '.join(table)}. "
+            "If a later one wrote it, upgrade."
+        )
+    return name
+
+
+def _recipe(stored: Record, given: Recipe | None, where: str) -> Recipe:
+    name = stored["name"]
+    if not stored["own"]:
+        return RECIPES[_known("method", name, RECIPES, where)]
+    if not isinstance(given, Recipe):
+        raise ValueError(
+            f"{where} was fitted with your own recipe {name!r}, and a model file holds no code. "
+            "Pass the same recipe: load(path, method=recipe)."
+        )
+    if given.name != name or is_built_in(given):
+        raise ValueError(f"{where} was fitted with your own recipe {name!r}, not with {given}.")
+    return given
+
+
+def from_record(
+    record: Record, version: int, where: str, method: Recipe | None, encoder: nn.Module | None
+) -> Model:
+    """Rebuild a model of any version.
+
+    Args:
+        where: Names the source in messages.
+        method, encoder: The user's own code. Each is used only if the model was fitted with such.
+    """
+    check_version(version, where)
+    for old in range(version, VERSION):
+        record = _MIGRATIONS[old](record)
+    recipe, stored = _recipe(record["method"], method, where), record["network"]
+    custom = _known("encoder", stored["encoder"], (*ENCODERS, "custom"), where) == "custom"
+    if custom and encoder is None:
+        raise ValueError(
+            f"{where} was fitted with your own encoder, and a model file holds no code. "
+            "Pass the same module: load(path, encoder=module)."
+        )
+    kind = _known("observation model", record["observation"]["kind"], OBSERVATIONS, where)
+    observation = OBSERVATIONS[kind].from_record(record["observation"])
+    kind = _known("latent model", record["latents"]["kind"], LATENTS, where)
+    architecture = Architecture(
+        method=recipe.name,
+        encoder=stored["encoder"],
+        shape=observation.shape,
+        latents=stored["dimensions"],
+        interventions=len(record["environments"]) - 1,
+        hidden=stored["hidden"],
+        decoder_hidden=stored["decoder_hidden"],
+        custom=encoder if custom else None,
+        constants=Constants(**stored["constants"] | {"blurs": tuple(stored["constants"]["blurs"])}),
+    )
+    params = params_from(stored["weights"], network_of(recipe.build, architecture))
+    if params is None:
+        raise ValueError(
+            f"The weights in {where} do not fit the network. Is it the same encoder and recipe?"
+        )
+    arguments = record["arguments"] | {"method": recipe if record["method"]["own"] else recipe.name}
+    arguments["config"] = arguments["config"] and Config(**arguments["config"])
+    arguments["encoder"] = encoder if custom else arguments["encoder"]
+    return Model(
+        arguments=arguments,
+        labels=record["environments"],
+        latents=LATENTS[kind].from_record(record["latents"]),
+        recipe=recipe,
+        architecture=architecture,
+        params=params,
+        observation=observation,
+        features=record["features"],
+        stability=record["edge_stability"],
+        diagnostics=Diagnostics(*(record["diagnostics"][name] for name in _DIAGNOSTICS)),
+        history=record["history"],
+    )

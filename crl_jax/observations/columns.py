@@ -1,0 +1,136 @@
+"""What every table gets: its columns standardised, the useless ones dropped, many reduced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from crl_jax.data.source import Source
+
+_WIDEST = 1024
+_COMPONENTS = 512
+# An outlier past this many standard deviations would own its batch's gradient.
+_CLIP = 30.0
+Normalise = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The fitted map from a table's normalised values to the networks' inputs.
+
+    Attributes:
+        mean: (features,).
+        scale: (features,). It is 0 for a constant column and negative for a reversed copy.
+        kept: (inputs,), the columns that are neither constant nor copies of an earlier one.
+        origin: (features,), the place in `kept` of each column or of what it copies.
+        basis: (inputs, components) for a wide table, else None.
+        clip: The largest absolute standard score.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    kept: np.ndarray
+    origin: np.ndarray
+    basis: np.ndarray | None = None
+    clip: float = _CLIP
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.kept.shape if self.basis is None else self.basis.shape[1:]
+
+    def standardise(self, rows: np.ndarray) -> np.ndarray:
+        """Map (rows, features) to the kept columns' standard scores (rows, inputs)."""
+        if len(self.kept) < len(self.mean):
+            rows = rows[:, self.kept]
+        # Subtracting before any rounding keeps the digits of a column with a large offset.
+        dtype = np.result_type(rows, np.float32)
+        scores = rows - self.mean[self.kept].astype(dtype)
+        scores /= self.scale[self.kept].astype(dtype)
+        return np.clip(scores, -self.clip, self.clip, out=scores).astype(np.float32, copy=False)
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Map (rows, features) to every column's standard scores (rows, features)."""
+        return self.standardise(rows)[:, self.origin] * np.sign(self.scale).astype(np.float32)
+
+    def forward(self, rows: np.ndarray) -> np.ndarray:
+        """Map (rows, features) to (rows, *shape)."""
+        scores = self.standardise(rows)
+        return scores if self.basis is None else scores @ self.basis
+
+    def inverse(self, x: np.ndarray) -> np.ndarray:
+        """Map (rows, *shape) back to (rows, features)."""
+        if self.basis is not None:
+            x = x @ (self.basis / (self.basis**2).sum(0)).T
+        return x[:, self.origin] * self.scale + self.mean
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "scale": self.scale,
+            "kept": self.kept,
+            "source": self.origin,
+            "components": self.basis,
+            "clip": self.clip,
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Columns":
+        names = ("mean", "scale", "kept", "source", "components", "clip")
+        return cls(*(record[name] for name in names))
+
+
+def fit_columns(source: Source, normalise: Normalise) -> Columns:
+    """Measure the columns after `normalise`, block by block."""
+    n, p = source.shape
+    rng = np.random.default_rng(0)
+    first = normalise(source.read(0, 1))[0].astype(float)
+    sums, squares, probe_sums = np.zeros((5, p)), np.zeros(p), np.zeros(5)
+    for rows in source.blocks():
+        centred = normalise(rows) - first
+        # The row of ones gives the mean. The random rows give each column a fingerprint.
+        probes = np.vstack([np.ones(len(rows)), rng.standard_normal((4, len(rows)))])
+        sums, probe_sums = sums + probes @ centred, probe_sums + probes.sum(1)
+        squares += np.einsum("ij,ij->j", centred, centred)
+    if not np.isfinite(squares).all():
+        raise ValueError(f"Column {source.column(int(squares.argmax()))} is too large. Rescale it.")
+    shift = sums[0] / n
+    mean, scale = first + shift, np.sqrt(np.maximum(squares / n - shift**2, 0))
+    # A spread within the rounding error of the mean is no spread.
+    scale[scale <= np.abs(mean) * np.finfo(np.result_type(source.dtype, np.float32)).eps] = 0
+    if not scale.any():
+        raise ValueError("Every column of X is constant, so there is nothing to learn from.")
+    prints = (sums - np.outer(probe_sums, shift))[1:] / np.where(scale > 0, scale, 1) / n**0.5
+    kept, origin, sign = _distinct(prints.T, np.flatnonzero(scale))
+    columns = Columns(mean, scale * sign, kept, origin)
+    if len(kept) <= _WIDEST:
+        return columns
+    return replace(columns, basis=_basis(source, normalise, columns, rng))
+
+
+def _distinct(prints: np.ndarray, varying: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find the columns that equal an earlier one up to units, by their `prints` (features, 4)."""
+    flip = np.where(prints[:, 0] < 0, -1.0, 1.0)
+    prints = prints * flip[:, None]
+    tolerance, copy_of = 1e-4, np.arange(len(prints))
+    ranked = varying[np.argsort(prints[varying, 0], kind="stable")]
+    for near in np.split(ranked, np.flatnonzero(np.diff(prints[ranked, 0]) > tolerance) + 1):
+        near = np.sort(near)
+        while len(near) > 1:
+            same = np.abs(prints[near] - prints[near[0]]).max(1) <= tolerance
+            copy_of[near[same]], near = near[0], near[~same]
+    kept = np.unique(copy_of[varying])
+    return kept, np.searchsorted(kept, copy_of).clip(max=len(kept) - 1), flip * flip[copy_of]
+
+
+def _basis(
+    source: Source, normalise: Normalise, columns: Columns, rng: np.random.Generator
+) -> np.ndarray:
+    """Return leading principal directions (inputs, components), by subspace iteration."""
+    n = source.shape[0]
+    sample = np.sort(rng.choice(n, min(n, 20_000), replace=False))
+    basis = rng.standard_normal((len(columns.kept), min(_COMPONENTS, n - 1)), np.float32)
+    for _ in range(3):
+        blocks = (columns.standardise(normalise(rows)) for rows in source.blocks(sample))
+        basis, triangle = np.linalg.qr(sum(x.T @ (x @ basis) for x in blocks) / len(sample))
+    return basis / np.sqrt(np.abs(triangle.diagonal()).mean())

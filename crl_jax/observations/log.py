@@ -1,0 +1,39 @@
+"""A table of positive, skewed measurements, taken as log(1 + x)."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+
+from crl_jax.config import Config
+from crl_jax.data.environments import Environments
+from crl_jax.data.source import Source
+from crl_jax.observations.columns import fit_columns
+from crl_jax.observations.continuous import Continuous
+
+
+def non_negative(rows: np.ndarray, normalize: str | None) -> np.ndarray:
+    """Return (rows, features) as floats, or refuse them."""
+    if (rows < 0).any():
+        raise ValueError(
+            f"normalize={normalize!r} needs values of at least 0, but column "
+            f"{np.argwhere(rows < 0)[0, 1]} holds {rows[rows < 0][0]:g}. Is it already scaled?"
+        )
+    return rows.astype(np.result_type(rows, np.float32), copy=False)
+
+
+def _log(rows: np.ndarray) -> np.ndarray:
+    return np.log1p(non_negative(rows, Log.normalize))
+
+
+class Log(Continuous):
+    normalize: ClassVar[str | None] = "log"
+
+    @classmethod
+    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
+        return cls(fit_columns(source, _log))
+
+    def normalised(self, rows: np.ndarray) -> np.ndarray:
+        return _log(rows)
+
+    def inverse(self, x: np.ndarray) -> np.ndarray:
+        return np.expm1(np.maximum(super().inverse(x), 0))

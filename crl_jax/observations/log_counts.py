@@ -1,0 +1,44 @@
+"""A table of counts, each row scaled to one total and then taken as log(1 + x)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from crl_jax.config import Config
+from crl_jax.data.environments import Environments
+from crl_jax.data.source import Source
+from crl_jax.observations.columns import Columns, fit_columns
+from crl_jax.observations.log import Log, non_negative
+
+
+def _log_at_depth(rows: np.ndarray, depth: float) -> np.ndarray:
+    rows = non_negative(rows, LogCounts.normalize)
+    totals = rows.sum(1, keepdims=True)
+    return np.log1p(rows * (depth / np.where(totals > 0, totals, 1)))
+
+
+@dataclass(frozen=True)
+class LogCounts(Log):
+    """`depth` is the median row's total. Decoded rows come back at it."""
+
+    normalize: ClassVar[str | None] = "counts"
+
+    depth: float
+
+    @classmethod
+    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
+        totals = np.concatenate([rows.sum(1, dtype=float) for rows in source.blocks()])
+        depth = float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
+        return cls(fit_columns(source, partial(_log_at_depth, depth=depth)), depth)
+
+    def normalised(self, rows: np.ndarray) -> np.ndarray:
+        return _log_at_depth(rows, self.depth)
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"depth": self.depth}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(Columns.from_record(record), record["depth"])

@@ -1,0 +1,52 @@
+"""The sizes of a network, which with its recipe are enough to build it again."""
+
+from dataclasses import dataclass, field
+
+import flax.linen as nn
+
+from crl_jax.nn.constants import Constants
+from crl_jax.nn.images import Convolutions, Keypoints
+from crl_jax.nn.tables import MLP, Decoder
+
+IMAGE_ENCODERS = {"conv": Convolutions, "keypoint": Keypoints}
+ENCODERS = ("mlp", *IMAGE_ENCODERS)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What a recipe's `build` is given.
+
+    Attributes:
+        method: The recipe's name.
+        encoder: "mlp", "conv", "keypoint", or "custom" for the user's module `custom`.
+        shape: Of one input row.
+        latents: Dimensions of the representation.
+        interventions: Environments besides the control.
+    """
+
+    method: str
+    encoder: str
+    shape: tuple[int, ...]
+    latents: int
+    interventions: int
+    hidden: int
+    decoder_hidden: int
+    # A module with a list among its fields can be compared but not hashed.
+    custom: nn.Module | None = field(default=None, hash=False)
+    constants: Constants = field(default=Constants(), repr=False)
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.shape) == 1
+
+    def body(self) -> nn.Module:
+        """Return the encoder that the user chose, from (rows, *shape) to (rows, any width)."""
+        if self.custom is not None:
+            return self.custom
+        if self.encoder in IMAGE_ENCODERS:
+            return IMAGE_ENCODERS[self.encoder](self.hidden, self.constants)
+        return MLP((self.hidden,))
+
+    def decoder(self) -> nn.Module:
+        """Return the usual decoder, from (rows, latents) to (rows, *shape)."""
+        return Decoder(self.shape, self.decoder_hidden)

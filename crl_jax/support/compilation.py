@@ -1,0 +1,27 @@
+"""Keeping compilation short, since on a CPU it can outlast training."""
+
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+
+@cache
+def compiler_options(runs_once: bool = False) -> dict[str, Any]:
+    """Return the `compiler_options` of `jax.jit` for this back end."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0 if runs_once else 1}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
+def key_data(*seed: int) -> np.ndarray:
+    """Return the bits of a PRNG key, made on the host so that nothing compiles for them."""
+    return np.random.SeedSequence(seed).generate_state(2)
+
+
+def as_key(data: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(data, impl="threefry2x32")

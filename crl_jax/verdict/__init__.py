@@ -1,0 +1,1 @@
+"""Whether to trust a fit, from held-out evidence alone."""

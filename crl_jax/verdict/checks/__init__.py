@@ -1,0 +1,1 @@
+"""One file per check. Each has `check(case)`, which yields its findings."""

@@ -1,0 +1,34 @@
+"""Does the representation have room for all that varies?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from crl_jax.verdict.finding import Case, Finding, measured
+
+
+def measure(residual: np.ndarray, rows_per_latent: float) -> int:
+    """Count the directions that stand out of a decoder's `residual` (rows, features).
+
+    Noise and the decoder's own error spread over all directions. A latent that the representation
+    has no room for does not.
+    """
+    n, p = residual.shape
+    values = np.linalg.eigvalsh(residual.T @ residual / n)[::-1][: min(n, p)]
+    floor = np.median(values) * (1 + (p / n) ** 0.5) ** 2
+    # The decoder's own error reaches 0.2% of the variance in one direction, and more with few
+    # features or few training rows.
+    share = max(0.003, min(0.3 / p, 0.012), min(3 / rows_per_latent, 0.05))
+    return int((values > max(share * p, 3 * floor)).sum())
+
+
+def check(case: Case) -> Iterator[Finding]:
+    if case.evidence.reconstruction is not None:
+        missing = case.evidence.missing_dimensions
+        yield measured(
+            "missing_dimensions",
+            missing,
+            (0.5, np.inf),
+            f"The data varies in about {missing} more directions than the model has latents for, "
+            "and they may be mixed into them. Raise n_context.",
+        )

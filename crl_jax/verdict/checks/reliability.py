@@ -1,0 +1,36 @@
+"""Does measurement noise leak into the latents?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from crl_jax.verdict.finding import Case, Finding, measured
+
+_DOUBT, _FAILURE = 0.95, 0.7
+
+
+def measure(moved: np.ndarray, signal: np.ndarray | None) -> float:
+    """Estimate the latents' correlation with what they would be without measurement noise.
+
+    Args:
+        moved: (rows, d), how far fresh noise moves each latent.
+        signal: (d,), the share of each that the decoder's tangents allow, if known.
+    """
+    reliability = float(np.mean(1 / np.sqrt(1 + (moved.clip(-3, 3) ** 2).mean(0))))
+    if signal is None:
+        return reliability
+    # An encoder trained on real noise comes close to the least error possible. One that is far
+    # more sensitive has never met any: the residual is the decoder's own error.
+    least_error = 1 - np.sqrt(signal).mean()
+    return max(reliability, float(1 - 3 * least_error))
+
+
+def check(case: Case) -> Iterator[Finding]:
+    if (reliability := case.evidence.reliability) is not None:
+        yield measured(
+            "reliability",
+            reliability,
+            (_DOUBT, _FAILURE),
+            f"Measurement noise leaks into the latents (reliability {reliability:.2f}), which also "
+            "invents edges. Measure more features, or cleaner ones.",
+        )

@@ -1,0 +1,84 @@
+"""What was measured of one attempt. None of it needs the truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_SUSPECT_FLAW = 0.002
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Arrays over environments start at the control.
+
+    Attributes:
+        rows: (environments,).
+        held_rows: (environments,).
+        active: (interventions,), true where one differs from the control.
+        blurred: (interventions,), true where the measurements confuse one's latent with others.
+        separation: (interventions,), the area under the ROC curve against the control.
+        covariance_change: Under the average intervention, in nats.
+        misfit: (environments,), in nats per dimension.
+        non_gaussianity: (environments,), in nats per latent.
+        dimensions: Of the representation.
+        reconstruction: The decoder's mean squared error, as a share of the variance.
+        missing_dimensions: Directions that stand out of the decoder's residual.
+        reliability: The latents' correlation with what they would be without measurement noise.
+    """
+
+    rows: np.ndarray
+    held_rows: np.ndarray
+    active: np.ndarray
+    blurred: np.ndarray
+    separation: np.ndarray
+    covariance_change: float
+    misfit: np.ndarray
+    non_gaussianity: np.ndarray
+    dimensions: int
+    reconstruction: float | None
+    missing_dimensions: int
+    reliability: float | None
+
+    def typical(self, values: np.ndarray) -> float:
+        """Average over environments. Those with few rows, whose values are noisy, count less."""
+        return float(np.average(values, weights=np.minimum(self.held_rows, 500)))
+
+    @property
+    def chance(self) -> np.ndarray:
+        """(environments,): the most misfit that sampling error gives."""
+        return 3 / self.held_rows
+
+    @property
+    def allowance(self) -> float:
+        """What sampling error may add to a `typical` misfit or negentropy."""
+        return 2 * self.typical(self.chance) / len(self.chance) ** 0.5
+
+    @property
+    def estimation(self) -> float:
+        """The `typical` misfit that comes of estimating the right mechanisms from finite rows.
+
+        An environment has an equation of its own and shares k others, of k + 1 numbers each. Each
+        number costs 1 / (2 rows) nats on average. This allows for twice that.
+        """
+        k, rows = self.dimensions, self.rows - self.held_rows
+        return self.typical((k + 1) / k * (1 / rows + k / rows.sum()))
+
+    @property
+    def flaw(self) -> float:
+        return self.typical(self.misfit + self.non_gaussianity)
+
+    @property
+    def usual_flaw(self) -> float:
+        """The most that a good fit shows, allowing for its sampling error."""
+        # The encoder's error, and with it the flaw of a good fit, grows with the dimensions.
+        usual = _SUSPECT_FLAW * max(self.dimensions / 10, 1) ** 1.3 + self.estimation
+        return float(usual + 0.003 * (1000 / np.minimum(self.held_rows, 1000).mean()) ** 0.6)
+
+    @property
+    def suspect(self) -> bool:
+        return self.flaw > self.usual_flaw
+
+
+def squared_mean(total: np.ndarray, squares: np.ndarray, n: int) -> np.ndarray:
+    """Estimate a squared mean without bias, from the sum and the sum of squares of n values."""
+    return (total**2 - squares) / (n * (n - 1))

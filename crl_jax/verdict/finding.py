@@ -1,0 +1,63 @@
+"""What a check is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from crl_jax.verdict.evidence import Evidence
+
+OK, DOUBTFUL, FAILED = range(3)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A finished fit, to be judged.
+
+    Attributes:
+        labels: Of the environments, the control first.
+        finds_targets: The method can tell that an intervention does nothing.
+        caveat: The recipe's.
+        agreements: The MCC between the chosen restart and each other one.
+        diverged: How many restarts did.
+        leaks: Warnings about the input.
+    """
+
+    evidence: Evidence
+    labels: Sequence[object]
+    d: int
+    identified: str
+    intervention: str
+    finds_targets: bool = True
+    caveat: str | None = None
+    agreements: Sequence[float] = ()
+    diverged: int = 0
+    leaks: Sequence[str] = ()
+
+    def name(self, chosen: np.ndarray) -> str:
+        """List a few of the `chosen`, a mask of the environments or of the interventions alone."""
+        labels = self.labels[-len(chosen) :]
+        names = [repr(labels[i]) for i in np.flatnonzero(chosen).tolist()]
+        return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A grade, the reason to give for it, and the values to report by name.
+
+    Attributes:
+        last_resort: It counts only where no other check has a doubt, which would explain it.
+    """
+
+    grade: int
+    reason: str | None
+    values: Mapping[str, float] = field(default_factory=dict)
+    last_resort: bool = False
+
+
+def measured(name: str, value: float, bounds: tuple[float, float], reason: str) -> Finding:
+    """Grade `value` by the `bounds` past which it means doubt and failure."""
+    worse = np.sign(bounds[1] - bounds[0])
+    # Written so that a NaN counts as a failure.
+    grade = sum(not worse * value <= worse * bound for bound in bounds)
+    return Finding(grade, reason if grade else None, {name: value})

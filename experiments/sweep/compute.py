@@ -1,0 +1,57 @@
+"""The runs of a sweep, each the estimator's own fit, with their networks trained in batches."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import jax
+
+from crl_jax import DivergenceError
+from crl_jax.fitting.scheduler import Steps, run_together
+from crl_jax.fitting.trainer import Run
+from crl_jax.simulate import Design
+from experiments.results import METRICS, Record
+from experiments.runs import TableRun, score
+from experiments.sweep import cluster
+from experiments.sweep.grid import GridRun
+
+_DIVERGED = {"diverged": True, "verdict": "failed", **dict.fromkeys(METRICS)}
+
+
+def run_bytes(rows: int, features: int) -> int:
+    """A generous guess at one run's memory: copies of its rows, and its networks."""
+    return 4 * 4 * rows * features + (1 << 26)
+
+
+def design_bytes(design: Design) -> int:
+    return run_bytes((len(design.targets or range(design.d)) + 1) * design.n, design.dim_x)
+
+
+def _steps(run: TableRun) -> Steps[Record]:
+    # On the host, or the rows of every waiting run would fill the first device.
+    data = jax.device_get(run.data()._replace(mixing=None))  # type: ignore[arg-type]
+    model = yield from run.estimator()._fit_steps(*data.table())
+    return {"diverged": False, **score(model, data)}
+
+
+def _records(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Record]:
+    def each(run: Run) -> int:
+        return runs_per_device or cluster.runs_per_device(
+            len(runs), run_bytes(*run.feed.source.shape)
+        )
+
+    for number, result, seconds in run_together((_steps(one.run) for one in runs), each):
+        found = _DIVERGED if isinstance(result, DivergenceError) else result
+        yield runs[number].settings() | found | {"seconds": seconds}
+
+
+def compute(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Record]:
+    """Yield each run's record as it finishes. Every process takes a share, and gets all records."""
+    processes = jax.process_count()
+    records = _records(runs[jax.process_index() :: processes], runs_per_device)
+    if processes == 1:
+        yield from records
+        return
+    # Every process must gather as often as the others, so this depends on nothing local.
+    at_once = jax.device_count() // processes
+    for _ in range(0, len(runs), at_once * processes):
+        yield from cluster.gather(list(islice(records, at_once)))
