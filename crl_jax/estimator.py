@@ -174,7 +174,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
     ) -> np.ndarray:
         """Generate `n` rows of X under all of `interventions` at once. None gives the control.
 
-        The rows carry no measurement noise.
+        The rows carry no measurement noise. A draw that lies beyond what a table's decoder has
+        learned is drawn again, with a warning if many are.
         """
         check_integer("n", n, 1)
         if isinstance(interventions, str | int):

@@ -1,23 +1,61 @@
+import fcntl
 import os
-import subprocess
-import sys
+import pickle
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from processes import Launcher
+from threadpoolctl import threadpool_limits
 
 from crl_jax import CausalRepresentation, Config
 from crl_jax.simulate import Design, simulate
+from crl_jax.support.process import use_compilation_cache
 
-ROOT = Path(__file__).parent.parent
 LABELS = np.array(["untreated", "<b>", "=1+1", "NA"])
 
 
+def pytest_configure():
+    """Give each worker a core. Thread pools that share cores spend much of them on waiting."""
+    if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+        cores, workers = (
+            sorted(os.sched_getaffinity(0)),
+            int(os.environ["PYTEST_XDIST_WORKER_COUNT"]),
+        )
+        own = cores[int(os.environ["PYTEST_XDIST_WORKER"][2:]) % workers :: workers] or cores
+        os.sched_setaffinity(0, own)
+        threadpool_limits(len(own))
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One for all workers of this run, and new for each run."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["CRL_JAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def shared_compilations(shared_folder):
+    os.environ["CRL_JAX_CACHE"] = str(shared_folder / "cache")
+    use_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def once(shared_folder):
+    """Compute a value in whichever worker needs it first."""
+
+    def get(name, compute):
+        with (shared_folder / f"{name}.pickle").open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            if stored := file.read():
+                return pickle.loads(stored)
+            pickle.dump(value := compute(), file)
+            return value
+
+    return get
 
 
 @pytest.fixture(scope="session")
@@ -32,20 +70,36 @@ def table(data):
 
 
 @pytest.fixture(scope="session")
-def model(table):
-    return CausalRepresentation(control="untreated", random_state=0).fit(*table)
+def model(table, once):
+    return once(
+        "model", lambda: CausalRepresentation(control="untreated", random_state=0).fit(*table)
+    )
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def quick():
-    """An estimator for tests in which accuracy does not matter."""
+    """An estimator for tests in which accuracy does not matter.
 
-    def build(steps=100, config=None, **arguments):
-        settings = Config(steps=steps, max_repairs=0, **config or {})
+    Steps come in blocks of 200, so any multiple of that shares one compilation.
+    """
+
+    def build(steps=200, config=None, **arguments):
+        settings = Config(**{"steps": steps, "max_repairs": 0} | (config or {}))
         defaults = {"random_state": 0, "n_latents": 3, "n_context": 0}
         return CausalRepresentation(config=settings, **defaults | arguments)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def fitted_by(data, quick, once):
+    """One fit of `data` with two restarts for each method, by its name or its recipe."""
+
+    def get(method):
+        name = f"method-{getattr(method, 'name', method)}"
+        return once(name, lambda: quick(1000, method=method, n_restarts=2).fit(*data.table()))
+
+    return get
 
 
 @pytest.fixture(scope="session")
@@ -56,14 +110,6 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def module():
-    """Start `python -m ...` in the checkout, or with `wait`, run it to its end."""
-
-    def start(*arguments, wait=True, env=None):
-        command = [sys.executable, "-m", *map(str, arguments)]
-        options = {"cwd": ROOT, "text": True, "env": os.environ | (env or {})}
-        if wait:
-            return subprocess.run(command, capture_output=True, timeout=400, **options)
-        return subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.PIPE, **options)
-
-    return start
+def module(tmp_path_factory):
+    """Run `python -m ...` to its end, or with `wait=False`, start it."""
+    return Launcher(tmp_path_factory)

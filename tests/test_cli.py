@@ -1,4 +1,6 @@
+import contextlib
 import csv
+import io
 import json
 import shutil
 
@@ -73,9 +75,11 @@ def test_the_report_in_a_browser(fitted):
 def test_simulated_data_fits_and_divergence_leaves_nothing(tmp_path, capsys):
     assert main(["simulate", "--d=2", "--n=300", "--mixing=linear", f"--out={tmp_path}"]) == 0
     command = ["fit", str(tmp_path / "data.csv"), f"--out={tmp_path / 'fit'}", "--n_restarts=1"]
-    assert main([*command, "--config=steps=100,learning_rate=1e30"]) == 1
+    assert main([*command, "--config=steps=200,learning_rate=1e30"]) == 1
     assert "diverged" in capsys.readouterr().err and not (tmp_path / "fit").exists()
-    assert main([*command, "--config=steps=500"]) == 0
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main([*command, "--config=steps=600"]) == 0
+    assert "Verdict: " in printed.getvalue()
     z = pd.read_csv(tmp_path / "fit/latents.csv").drop(columns="environment")
     assert metrics.mcc(np.load(tmp_path / "truth.npz")["latents"], z) > 0.95
 

@@ -1,28 +1,21 @@
-import jax
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
+from worlds import gaussians, mixed_latents, truth_of
 
-from crl_jax import metrics
-from crl_jax.discover import Moments, evidence, read_structure
-from crl_jax.discover.baselines import linear_structure
+from crl_jax import Config, metrics
+from crl_jax.discover import Moments, activity, crosstalk, read_structure
 from crl_jax.discover.error import signal_share
-from crl_jax.discover.graph import ancestors, strongest_dag
-from crl_jax.discover.stability import edge_stability
+from crl_jax.discover.graph import ancestors, forward_pairs, strongest_dag
+from crl_jax.discover.mechanisms import Mechanisms
+from crl_jax.discover.stability import stability_of_tested_edges
+from crl_jax.recipes import RECIPES, Reading
 from crl_jax.simulate import Design
-from crl_jax.simulate.design import random_truth
-from experiments.counterexamples import CASES, Model
+from crl_jax.verdict.checks import misfit, missing_dimensions, non_gaussianity
+from experiments.counterexamples import CASES
 
 NO_SHIFT = {"shift": (0.0, 0.0), "new_variance": (3.0, 6.0)}
-
-
-def mixed_latents(seed, n=10_000, **settings):
-    """Return the truth, the true latents of each environment, and a linear mixture of them."""
-    design, rng = Design(dim_x=1000, **settings), np.random.default_rng(seed)
-    truth = random_truth(jax.random.key(seed), design)
-    means, covs = Model(*(np.array(part, float) for part in truth.scms)).moments()
-    z = np.array([rng.multivariate_normal(*pair, n) for pair in zip(means, covs, strict=True)])
-    return truth, z, z @ rng.normal(size=(design.d, design.d)) + 5
 
 
 def score(truth, z, h, found):
@@ -46,10 +39,16 @@ def test_weights_are_in_standard_units_and_true_edges_are_stable():
     found = read_structure(Moments.of(h))
     nodes, latents = np.asarray(truth.targets), found.latents(h[0])
     np.testing.assert_allclose([latents.mean(0), latents.var(0) - 1], 0, atol=1e-6)
+    # That holds by construction on the fitted rows. Fresh ones must give the true scores, too.
+    fresh = np.random.default_rng(1).multivariate_normal(*(m[0] for m in gaussians(truth)), 10_000)
+    mixing = np.linalg.lstsq(z[0], h[0] - 5)[0]
+    signs = np.sign(truth.scms.mean[1 + np.arange(6), nodes])
+    error = found.latents(fresh @ mixing + 5) - signs * (fresh / fresh.std(0))[:, nodes]
+    assert np.sqrt((error**2).mean(0)).max() < 0.05
     scale = z[0].std(0)[nodes] * np.sign(truth.scms.mean[1 + np.arange(6), nodes])
     expected = np.asarray(truth.adjacency)[np.ix_(nodes, nodes)] * scale[:, None] / scale
     np.testing.assert_allclose(found.adjacency, expected, atol=0.06)
-    np.testing.assert_allclose(edge_stability(found, h, 0), expected != 0, atol=0.1)
+    np.testing.assert_allclose(stability_of_tested_edges(found, h, 0), expected != 0, atol=0.1)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -75,27 +74,86 @@ def test_imperfect_interventions_give_the_ancestral_order(seed):
     np.testing.assert_array_equal(found.adjacency != 0, expected)
 
 
-def test_noisy_sensors_blur_latents_and_claim_no_edges():
+@pytest.mark.parametrize("contrast", [0.17, 0.13])
+def test_noisy_sensors_blur_latents_and_claim_no_edges(contrast, monkeypatch):
     rng, shifts = np.random.default_rng(0), np.vstack([np.zeros(2), 4 * np.eye(2)])
     z = rng.normal(size=(3, 5000, 2)) + shifts[:, None]
-    h = z @ np.array([[1, 0.13], [1, -0.13]]) + 0.5 * rng.normal(size=z.shape)
+    h = z @ np.array([[1, contrast], [1, -contrast]]) + 0.5 * rng.normal(size=z.shape)
     found = read_structure(Moments.of(h), n_latents=2).standardised(h[0])
     assert found.crosstalk.blurred.all() and not found.adjacency.any()
-    flat, linear = h.reshape(-1, 2), h.reshape(-1, 2) @ found.unmixing.T
-    assert metrics.mcc(z.reshape(-1, 2), found.latents(flat)) > metrics.mcc(
-        z.reshape(-1, 2), linear
-    )
+    flat, true = h.reshape(-1, 2), z.reshape(-1, 2)
+    corrected = metrics.mcc(true, found.latents(flat))
+    assert corrected > metrics.mcc(true, flat @ found.unmixing.T)
+    # The rival that counts is what the read-out gives when it sees no overlap.
+    monkeypatch.setattr(crosstalk, "overlapping", lambda directions, chance: np.zeros(2, bool))
+    assert corrected > metrics.mcc(true, read_structure(Moments.of(h)).latents(flat)) + 0.02
     np.testing.assert_allclose(found.latents(h[0]).std(0), 1)
+
+
+def test_an_overlap_takes_the_edges_at_its_latents_and_no_others(monkeypatch):
+    """Pure shifts, as above, have no edges to lose."""
+    moments = Moments.of(mixed_latents(0, d=5)[2])
+    clear, blurred = read_structure(moments), np.arange(5) < 2
+    monkeypatch.setattr(crosstalk, "overlapping", lambda directions, chance: blurred)
+    expected = (clear.adjacency != 0) & np.outer(~blurred, ~blurred)
+    assert 0 < expected.sum() < (clear.adjacency != 0).sum()
+    np.testing.assert_array_equal(read_structure(moments).adjacency != 0, expected)
+
+
+def test_many_faint_overlaps_do_not_add_up_but_a_few_strong_ones_do():
+    def blurred(d, *cosines, among=2, chance=0.0):
+        gram = np.full((d, d), cosines[0])
+        gram[:among, :among] = cosines[-1]
+        np.fill_diagonal(gram, 1)
+        found = crosstalk.overlapping(np.linalg.cholesky(gram), np.full(d, chance))
+        return np.flatnonzero(found).tolist()
+
+    assert blurred(100, 0.1) == []  # Over all others, the squares would sum to 0.99.
+    assert blurred(100, 0.1, 0.65) == [0, 1]
+    assert blurred(5, 0.0, 0.5) == []
+    assert blurred(5, 0.0, 0.5, among=4) == [0, 1, 2, 3]
+    assert blurred(5, 0.0, 0.65, chance=0.1) == []
+
+
+@pytest.mark.parametrize("kind", ["perfect", "imperfect", "shift"])
+def test_the_mechanisms_log_odds_equal_the_log_density_ratio(kind):
+    truth, rng = (
+        truth_of(0, Design(d=4, targets=(0, 1, 2, 3, 1, -1), intervention=kind)),
+        np.random.default_rng(0),
+    )
+    mixing, h = rng.normal(size=(4, 4)), rng.normal(size=(50, 4))
+    moments = Moments(np.full(7, 1e12), *gaussians(truth)).transform(mixing, 0.7)
+    noise = (np.eye(4) - np.asarray(truth.adjacency, float)).T @ np.linalg.inv(mixing)
+    found = Mechanisms.estimate(moments, noise, np.asarray(truth.targets)).log_odds(h)
+    density = np.array(
+        [multivariate_normal(*pair).logpdf(h) for pair in zip(*moments[1:], strict=True)]
+    )
+    np.testing.assert_allclose(found, (density[1:] - density[0]).T, rtol=1e-6, atol=1e-6)
+
+
+def test_a_score_is_the_last_one_an_edge_had_and_zero_against_the_order():
+    found = read_structure(Moments.of(mixed_latents(0, d=10)[2]))
+    forward = forward_pairs(found.order, 10)
+    assert not found.scores[~forward].any() and found.scores[forward].all()
+    np.testing.assert_array_equal(found.scores > found.thresholds, found.adjacency != 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ancestors_match_networkx(seed):
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(9)
+    edges = np.triu(rng.normal(size=(9, 9)) * (rng.random((9, 9)) < 0.3), 1)[np.ix_(order, order)]
+    closure = nx.transitive_closure_dag(nx.DiGraph(edges != 0))
+    np.testing.assert_array_equal(ancestors(edges), nx.to_numpy_array(closure, range(9)) != 0)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_linear_baseline_is_exact_on_exact_covariances(seed):
-    truth = random_truth(jax.random.key(seed), Design(d=5, new_variance=(4.0, 6.0)))
-    mean, cov = Model(*(np.array(part, float) for part in truth.scms)).moments()
+    truth = truth_of(seed, Design(d=5, new_variance=(4.0, 6.0)))
+    mean, cov = gaussians(truth)
     mixing = np.random.default_rng(seed).normal(size=(5, 5))
-    found = linear_structure(
-        Moments(np.full(6, 1e12), mean, cov).transform(mixing), "perfect", 1e-3
-    )
+    moments = Moments(np.full(6, 1e12), mean, cov).transform(mixing)
+    found = RECIPES["linear"].read(Reading([], moments, config=Config(edge_threshold=1e-3)))
     nodes, sd = np.asarray(truth.targets), np.sqrt(np.diag(cov[0]))
     np.testing.assert_allclose(np.abs(found.unmixing @ mixing), np.diag(1 / sd)[nodes], atol=1e-4)
     expected = (np.asarray(truth.adjacency) * sd[:, None] / sd)[np.ix_(nodes, nodes)]
@@ -111,16 +169,16 @@ def test_any_scores_give_a_dag(seed):
 def test_evidence_is_unbiased_and_measures_what_it_says():
     rng = np.random.default_rng(0)
     samples = rng.normal(size=(300, 200, 4))
-    assert np.mean([evidence.misfit(x) for x in samples]) == pytest.approx(0, abs=0.002)
-    assert np.mean([evidence.non_gaussianity(x) for x in samples]) == pytest.approx(0, abs=0.006)
+    assert np.mean([misfit.measure(x) for x in samples]) == pytest.approx(0, abs=0.002)
+    assert np.mean([non_gaussianity.measure(x) for x in samples]) == pytest.approx(0, abs=0.006)
     x = rng.normal(size=(20_000, 4))
-    assert evidence.misfit(x + [1, 0, 0, 0]) == pytest.approx(0.75 / 4, abs=0.02)
-    assert evidence.non_gaussianity(np.abs(x)) > 0.05
-    assert evidence.differs([x[:999], x[1000:2000], x[2000:3000] + 0.3]).tolist() == [False, True]
+    assert misfit.measure(x + [1, 0, 0, 0]) == pytest.approx(0.75 / 4, abs=0.02)
+    assert non_gaussianity.measure(np.abs(x)) > 0.05
+    assert activity.differs([x[:999], x[1000:2000], x[2000:3000] + 0.3]).tolist() == [False, True]
     residual = 0.3 * rng.normal(size=(2000, 30))
-    assert evidence.missing_dimensions(residual, 2000) == 0
+    assert missing_dimensions.measure(residual, 2000) == 0
     residual += x[:2000, :2] @ rng.normal(size=(2, 30))
-    assert evidence.missing_dimensions(residual, 2000) == 2
+    assert missing_dimensions.measure(residual, 2000) == 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -144,7 +202,7 @@ def test_the_share_of_signal_denoises_a_linear_code_as_well_as_the_truth_can(see
     z = rng.normal(size=(20_000, 3))
     x = z @ mixing + rng.normal(size=(20_000, 40))
     h = x @ np.linalg.pinv(mixing)
-    share = signal_share(lambda h: h @ mixing, h, x - h @ mixing, np.eye(3))
+    share = signal_share(mixing.T[None], x - h @ mixing)
     np.testing.assert_allclose(share, np.linalg.lstsq(h, z, rcond=None)[0], atol=0.03)
 
 

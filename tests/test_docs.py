@@ -7,6 +7,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = ["", ".simulate", ".nn", ".methods", ".train", ".discover", ".parallel", ".metrics"]
+PUBLIC += [".recipes"]
 
 
 def examples(page):

@@ -1,17 +1,22 @@
 import pickle
 
-import flax.linen as nn
 import jax
 import networkx as nx
 import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from crl_jax import CausalRepresentation, Config, DivergenceError, load, metrics, train
+from crl_jax.discover.graph import ancestors
 from crl_jax.fitting import checkpoint
+from crl_jax.fitting.attempt import examine
+from crl_jax.fitting.prepare import prepare
+from crl_jax.fitting.scheduler import run_alone
+from crl_jax.fitting.search import Search
+from crl_jax.model.reach import draw_within_reach
 from crl_jax.simulate import Design, intervene, sample_latents, simulate
 
 
@@ -52,11 +57,21 @@ def test_decoding_and_unseen_pairs_of_interventions(model, data):
         labels = [model.environments_[a - 1], model.environments_[b - 1]]
         guesses = model.sample(20_000, labels, 0).mean(0), single[a] + single[b] - single[0]
         errors += ((np.array(guesses) - expected) ** 2).sum(1)
-    # With so few rows the decoder extrapolates to the pairs only roughly.
-    assert errors[0] < 0.7 * errors[1]
+    assert errors[0] < errors[1] / 3
     np.testing.assert_allclose(model.sample(20_000, random_state=0).mean(0), single[0], atol=0.03)
     with pytest.raises(ValueError, match="Unknown intervention"):
         model.sample(5, ["other"])
+
+
+def test_draws_beyond_the_decoders_reach_are_replaced_and_many_draw_a_warning():
+    rng = np.random.default_rng(0)
+
+    def draw(n):
+        return (x := rng.random((n, 1))), x[:, 0].copy()
+
+    assert draw_within_reach(draw, 1000, 0.9).max() <= 0.9
+    with pytest.warns(UserWarning, match="beyond what the decoder"):
+        assert draw_within_reach(draw, 1000, 0.5).mean() == pytest.approx(0.25, abs=0.02)
 
 
 def test_columns_are_matched_by_name(model, table):
@@ -78,7 +93,7 @@ def test_it_is_a_scikit_learn_transformer(model, table, data, quick):
     with pytest.raises(NotFittedError):
         clone(model).transform(frame)
     (x, env), y = data.table(), np.asarray(data.z[..., 0] > 0).ravel()
-    pipeline = make_pipeline(quick(500), LogisticRegression())
+    pipeline = make_pipeline(quick(600), LogisticRegression())
     assert pipeline.fit(x, y, causalrepresentation__env=env).score(x, y) > 0.85
 
 
@@ -89,7 +104,7 @@ def test_a_seed_fixes_the_result_and_nothing_is_traced_twice(method, data, quick
     x, env = data.table()
 
     def fit(seed, **config):
-        estimator = quick(300, {"hidden": 17, **config}, method=method, random_state=seed)
+        estimator = quick(400, {"hidden": 17, **config}, method=method, random_state=seed)
         return estimator.fit(x, env).transform(x)
 
     first = fit(0)
@@ -121,7 +136,7 @@ def test_streaming_unequal_shuffled_environments_from_slices(data, quick):
             assert isinstance(rows, slice)
             return x[keep[rows]]
 
-    model = quick(1500, {"device_bytes": 60_000}).fit(Slices(), env[keep])
+    model = quick(1600, {"device_bytes": 60_000}).fit(Slices(), env[keep])
     assert scores(model, data)["mcc"] > 0.95
 
 
@@ -158,54 +173,96 @@ def test_with_few_rows_decoder_error_is_not_taken_for_context():
 
 def test_labels_that_mean_nothing_fail(data, quick):
     x, env = data.table()
-    model = quick(300).fit(x, np.random.default_rng(0).permutation(env))
+    model = quick(400).fit(x, np.random.default_rng(0).permutation(env))
     assert model.diagnostics_.verdict == "failed"
     assert set(model.targets_.values()) == {None} and not model.adjacency_.any()
 
 
-def test_a_leaking_column_draws_a_warning(table, quick):
+def test_a_leaking_column_draws_a_warning_and_a_doubt(table, quick):
     frame = table[0].assign(f0=np.arange(len(table[0])))
-    with pytest.warns(UserWarning, match="'f0' runs steadily"):
+    with pytest.warns(UserWarning, match="'f0' runs steadily") as caught:
         model = quick(control="untreated").fit(frame, table[1])
+    assert caught[0].filename == __file__
+    # So short a fit is doubtful anyway. `test_verdict` shows that the leak alone is enough.
     assert model.diagnostics_.verdict != "ok"
+    assert str(caught[0].message) in model.diagnostics_.reasons
 
 
-@pytest.mark.parametrize("method, r2", [("contrastive", 0.6), ("vae", 0.6), ("linear", 0.3)])
-def test_every_baseline_keeps_the_contract(method, r2, data, quick, tmp_path):
-    model = quick(1000, method=method, n_restarts=2).fit(*data.table())
-    assert scores(model, data)["r2"] > r2
-    assert nx.is_directed_acyclic_graph(model.graph_)
-    assert np.isfinite(model.log_odds(data.x_test)).all()
-    model.save(tmp_path / "model")
-    np.testing.assert_array_equal(
-        load(tmp_path / "model").transform(data.x_test), model.transform(data.x_test)
-    )
-    if method == "contrastive":
-        with pytest.raises(ValueError, match="no decoder"):
-            model.sample(5)
-    else:
-        assert model.sample(5, [1]).shape == (5, 12)
+def test_the_contrastive_method_recovers_latents_and_graph():
+    data = simulate(jax.random.key(0), Design(d=3, dim_x=12, n=5000, mixing="linear"))
+    config = Config(steps=1000, hidden=64)
+    model = CausalRepresentation(method="contrastive", config=config, random_state=0)
+    found = scores(model.fit(*data.table()), data)
+    assert found["mcc"] > 0.97 and found["shd"] == 0
 
 
-class Own(nn.Module):
-    widths: list
+def test_counts_give_their_latents_whatever_the_depth(data, quick):
+    rng, (x, env) = np.random.default_rng(0), data.table()
 
-    @nn.compact
-    def __call__(self, x):
-        return nn.tanh(nn.Dense(self.widths[0])(x))
+    def counts(x):
+        rates = np.exp(np.column_stack([x, np.full((len(x), 1), 2.0)]))
+        return rng.poisson(3000 * rng.lognormal(0, 0.5, (len(x), 1)) * rates)
+
+    model, test = quick(1200, normalize="counts").fit(counts(x), env), counts(data.x_test)
+    assert metrics.mcc(data.z_test, model.transform(test)) > 0.95
+    np.testing.assert_allclose(model.transform(3 * test), model.transform(test), atol=1e-3)
+    drawn = model.sample(5000, random_state=0)
+    shares = [(rows / rows.sum(1, keepdims=True)).mean(0) for rows in (drawn, test)]
+    np.testing.assert_allclose(*shares, rtol=0.05)
 
 
-def test_an_own_encoder_trains_and_is_asked_for_on_loading(data, quick, tmp_path):
-    model = quick(1000, encoder=Own([32])).fit(*data.table())
-    assert scores(model, data)["mcc"] > 0.9
-    model.save(path := tmp_path / "model")
-    with pytest.raises(ValueError, match="own encoder"):
-        load(path)
-    with pytest.raises(ValueError, match="same encoder"):
-        load(path, encoder=Own([8]))
-    np.testing.assert_array_equal(
-        load(path, encoder=Own([32])).transform(data.x[0]), model.transform(data.x[0])
-    )
+def test_imperfect_interventions_give_ancestors_weighted_alike_by_every_method(quick):
+    design = Design(d=3, dim_x=12, n=5000, mixing="linear", intervention="imperfect")
+    data = simulate(jax.random.key(0), design)
+    (x, env), nodes = data.table(), np.asarray(data.truth.targets)
+    model = quick(600, intervention="imperfect").fit(x, env)
+    paper = quick(1000, {"hidden": 64}, intervention="imperfect", method="contrastive").fit(x, env)
+    assert scores(model, data)["r2"] > 0.99 and model.diagnostics_.identified == "order"
+    expected = ancestors(np.asarray(data.truth.adjacency))[np.ix_(nodes, nodes)]
+    np.testing.assert_array_equal(model.adjacency_ != 0, expected)
+    for one in (model, paper):
+        z, edges = one.transform(x), one.adjacency_ != 0
+        assert edges.sum(0).max() == 2
+        for j in np.flatnonzero(edges.any(0)):
+            usual = z[env != j + 1]
+            weights = LinearRegression().fit(usual[:, edges[:, j]], usual[:, j]).coef_
+            np.testing.assert_allclose(one.adjacency_[edges[:, j], j], weights, atol=0.01)
+
+
+def test_the_mechanisms_that_are_tested_have_seen_no_held_out_row(data, quick):
+    """If they had, moving held-out rows would move the mechanisms after them."""
+    task = prepare(*data.table(), quick(600).get_params())
+    (attempt,) = run_alone(Search(task).train(3))
+    seen, held = task.represent(attempt.network, attempt.trained.params)
+    # Half of the first intervention's rows now lie a standard deviation off, all held out.
+    noise = attempt.structure.mechanisms.equations([0])[0]
+    seen[1], held[1] = seen[1][:900], seen[1][900:] + np.linalg.inv(noise)[:, 0]
+    object.__setattr__(task, "represent", lambda *_: (seen, held))
+    misfit = examine(task, attempt.network, attempt.trained).evidence.misfit[1]
+    assert misfit == pytest.approx(0.75 / 3, rel=0.25)
+
+
+def test_set_params_reaches_into_the_config():
+    model = CausalRepresentation().set_params(config__steps=5, n_restarts=2)
+    assert (model.config, model.n_restarts) == (Config(steps=5), 2)
+    make_pipeline(model).set_params(causalrepresentation__config__hidden=7)
+    assert clone(model).config == Config(steps=5, hidden=7)
+    with pytest.raises(ValueError, match="Did you mean 'steps'"):
+        model.set_params(config__stpes=1)
+    with pytest.raises(ValueError, match="steps must be"):
+        model.set_params(config__steps=0)
+
+
+@pytest.mark.parametrize("generator", [np.random.RandomState, np.random.default_rng])
+def test_a_generator_serves_as_a_seed(generator, data, quick, tmp_path):
+    x, env = data.table()
+    first, again, other = (quick(random_state=generator(s)).fit(x, env) for s in (0, 0, 1))
+    np.testing.assert_array_equal(first.transform(x), again.transform(x))
+    assert not np.array_equal(first.transform(x), other.transform(x))
+    np.testing.assert_array_equal(*(first.sample(3, None, generator(2)) for _ in range(2)))
+    first.save(tmp_path / "model")
+    refitted = clone(load(tmp_path / "model")).fit(x, env)
+    np.testing.assert_array_equal(refitted.transform(x), first.transform(x))
 
 
 @pytest.mark.parametrize("method", ["hybrid", "contrastive"])

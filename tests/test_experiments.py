@@ -15,6 +15,7 @@ def test_the_main_job_writes_its_table_results_and_figures(module, tmp_path):
     records = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
     assert [record["method"] for record in records] == ["hybrid", "contrastive"] * 2
     assert {"d", "seed", "mcc", "r2", "auroc", "shd", "shd_top_k", "seconds"} <= set(records[0])
+    assert all(record["verdict"] in ("ok", "doubtful", "failed") for record in records)
     assert "±" in done.stdout and len(list(tmp_path.glob("*.png"))) == 2
     assert "paper: contrastive" in paper.table(5, records)
 
@@ -26,12 +27,34 @@ def test_the_papers_protocol_is_a_flagfile(module, tmp_path):
     assert (record["method"], record["config"]["epochs"]) == ("contrastive", 200)
 
 
+def test_the_worked_example_reaches_its_figure(module, tmp_path):
+    flags = ["--d=4", "--dim_x=20", "--n=2000", "--method=experiments.own_method:recipe"]
+    done = module("experiments.synthetic", *flags, f"--out={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    assert Results(tmp_path).records[0]["mcc"] > 0.9
+
+
+def test_the_image_runner_takes_own_pieces(module, tmp_path):
+    flags = ["--method=own_pieces:pulled_gaussians", "--encoder=own_pieces:Regularised"]
+    flags += [
+        "--mixing=own_pieces:grey_balls",
+        "--config=steps=600,pull_weight=0.01,decoder_hidden=32",
+    ]
+    done = module("experiments.balls", "--balls=1", "--n=1000", *flags, f"--out={tmp_path}")
+    assert done.returncode == 0, done.stderr
+    (record,) = Results(tmp_path).records
+    assert record["r2"] > 0.6 and record["config"]["weights"] == {"pull_weight": 0.01}
+    assert len(list(tmp_path.glob("*.png"))) == 2
+
+
 @pytest.mark.parametrize(
     "flag, message",
     [
         ("--d=0", "d must be"),
         ("--nope", "nope"),
         ("--method=x", "method"),
+        ("--method=own_pieces:bent", "or a crl_jax.recipes.Recipe"),
+        ("--mixing=nowhere:f", "Cannot find"),
         ("--platform=tpu", "no such"),
     ],
 )
@@ -46,3 +69,9 @@ def test_stored_runs_are_not_computed_again(tmp_path):
     Results(tmp_path).get({"seed": 0, "shift": (1, 2)}, lambda: {"mcc": float("nan")})
     assert Results(tmp_path).get({"seed": 0, "shift": (1, 2)}, pytest.fail)["mcc"] is None
     assert Results(tmp_path).get({"seed": 1}, lambda: {"mcc": 1})["mcc"] == 1
+
+
+def test_a_stored_run_without_an_argument_had_its_default(tmp_path):
+    results = Results(tmp_path)
+    results.add({"seed": 0, "mcc": 1})
+    assert results.find({"seed": 0, "n_restarts": 1}) and not results.find({"n_restarts": 2})

@@ -5,11 +5,15 @@ from scipy import sparse
 
 from crl_jax import CausalRepresentation, Config
 from crl_jax.data.source import Source
-from crl_jax.data.tables import fit_table_scaler
+from crl_jax.observations import choose_observation
 
 X = np.random.default_rng(0).normal(size=(120, 4))
 ENV = np.repeat([0, 1, 2], 40)
 IMAGES = np.zeros((120, 16, 16, 3), np.uint8)
+
+
+def observation_of(source, normalize):
+    return choose_observation(normalize, False).fit(source, None, Config())
 
 
 def spoilt(value):
@@ -38,6 +42,9 @@ def spoilt(value):
         (X + 1j, ENV, {}, "real numbers"),
         (X, ENV, {"normalize": "log"}, "at least 0"),
         (X, ENV, {"method": "pca"}, "method must be"),
+        (X, ENV, {"mechanisms": "x"}, "mechanisms must be"),
+        (X, ENV, {"random_state": 0.5}, "random_state"),
+        (IMAGES, ENV, {"normalize": "log"}, "tables, not images"),
         (X, ENV, {"n_latents": 3}, "n_context"),
         (X, ENV, {"n_context": 9}, "4 distinct"),
         (X, ENV, {"n_latents": 1, "method": "contrastive"}, "one intervention per latent"),
@@ -67,14 +74,14 @@ def test_bad_settings_are_named(bad):
 @pytest.mark.parametrize("normalize", [None, "log", "counts"])
 def test_sparse_rows_scale_like_dense_ones_and_back(normalize):
     counts = np.random.default_rng(0).poisson(0.7, (500, 30))
-    scaler = fit_table_scaler(Source(sparse.csc_matrix(counts)), normalize)
+    found = observation_of(Source(sparse.csc_matrix(counts)), normalize)
     expected = (
-        counts / counts.sum(1, keepdims=True) * scaler.depth if normalize == "counts" else counts
+        counts / counts.sum(1, keepdims=True) * found.depth if normalize == "counts" else counts
     )
-    np.testing.assert_allclose(scaler.inverse(scaler.forward(counts)), expected, atol=1e-4)
+    np.testing.assert_allclose(found.inverse(found.forward(counts)), expected, atol=1e-4)
     expected = np.log1p(expected) if normalize else expected
     np.testing.assert_allclose(
-        scaler.forward(counts), (expected - expected.mean(0)) / expected.std(0), atol=1e-4
+        found.forward(counts), (expected - expected.mean(0)) / expected.std(0), atol=1e-4
     )
 
 
@@ -84,8 +91,8 @@ def test_a_wide_sparse_table_is_projected_without_being_made_dense(monkeypatch):
     monkeypatch.setattr(
         sparse.csr_array, "toarray", lambda a: sizes.append(a.shape[0]) or toarray(a)
     )
-    scaler = fit_table_scaler(Source(x), None)
-    assert scaler.shape == (512,) and max(sizes) < 1500
-    projected = scaler.forward(toarray(x))
+    found = observation_of(Source(x), None)
+    assert found.shape == (512,) and max(sizes) < 1500
+    projected = found.forward(toarray(x))
     assert projected.var(0).mean() == pytest.approx(1, abs=0.1)
-    np.testing.assert_allclose(scaler.forward(scaler.inverse(projected)), projected, atol=1e-3)
+    np.testing.assert_allclose(found.forward(found.inverse(projected)), projected, atol=1e-3)

@@ -1,4 +1,7 @@
+import copy
 import json
+import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from crl_jax import load
+from crl_jax.model.file import checksum
 from crl_jax.support.atomic import replacing
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -23,14 +27,80 @@ def test_a_saved_model_is_the_same_model(model, table, tmp_path):
     np.testing.assert_array_equal(loaded.sample(9, ["NA"], 0), model.sample(9, ["NA"], 0))
 
 
-@pytest.mark.parametrize("name", ["table", "images"])
-def test_version_1_files_still_give_what_they_gave(name):
-    model, then = load(FIXTURES / f"{name}_v1.safetensors"), np.load(FIXTURES / f"{name}_v1.npz")
-    np.testing.assert_allclose(model.transform(then["x"]), then["z"], atol=1e-3)
-    np.testing.assert_allclose(
-        model.inverse_transform(then["z"]), then["decoded"], atol=0.01, rtol=1e-3
+def test_the_arguments_saved_are_those_of_the_fit(model, table, tmp_path):
+    changed = copy.copy(model).set_params(method="vae", control="NA", config__steps=1)
+    changed.save(tmp_path / "model")
+    assert load(tmp_path / "model").get_params() == model.get_params()
+    assert pickle.loads(pickle.dumps(changed)).get_params() == changed.get_params()
+
+
+def edited(source, folder, change):
+    """Return a file like `source`, with its record changed in place and its checksum mended."""
+    with safe_open(source, "np") as file:
+        document = json.loads(file.metadata()["crl_jax"])
+    change(document["model"])
+    document["sha256"] = checksum(document["model"], tensors := load_file(source))
+    save_file(tensors, folder / "edited", {"crl_jax": json.dumps(document)})
+    return folder / "edited"
+
+
+def test_format_1_arguments_that_changed_after_the_fit_are_corrected(tmp_path):
+    source, later = FIXTURES / "format1/log.safetensors", {"method": "vae", "normalize": None}
+    later |= {"encoder": "custom", "control": "x", "intervention": "imperfect"}
+    found = load(edited(source, tmp_path, lambda record: record["options"].update(later)))
+    assert found.get_params() == load(source).get_params() | {"encoder": "mlp", "control": 0}
+
+
+@pytest.mark.parametrize(
+    "version, part, key, message",
+    [
+        (1, "architecture", "method", "unknown method 'later'"),
+        (2, "method", "name", "unknown method 'later'"),
+        (2, "observation", "kind", "unknown observation model 'later'"),
+        (2, "latents", "kind", "unknown latent model 'later'"),
+        (2, "network", "encoder", "unknown encoder 'later'"),
+    ],
+)
+def test_an_unknown_part_is_refused(version, part, key, message, tmp_path):
+    source = FIXTURES / f"format{version}/hybrid.safetensors"
+    with pytest.raises(ValueError, match=message):
+        load(edited(source, tmp_path, lambda record: record[part].update({key: "later"})))
+
+
+@pytest.mark.parametrize(
+    "name, constant, value",
+    [
+        ("hybrid", "clip", 3.0),
+        ("contrastive", "input_gain", 0.1),
+        ("contrastive", "leak", 0.5),
+        ("keypoint", "blurs", [0.1, 0.2]),
+        ("keypoint", "linear_gain", 2.0),
+        ("keypoint", "square_gain", 0.1),
+        ("keypoint", "lowest_score", -3.0),
+        ("keypoint", "frame", 3.0),
+        ("keypoint", "amount_unit", 1.0),
+    ],
+)
+def test_constants_come_from_the_file(name, constant, value, tmp_path):
+    def change(record):
+        home = record["observation"] if constant == "clip" else record["network"]["constants"]
+        home[constant] = value
+
+    load(FIXTURES / f"format1/{name}.safetensors").save(tmp_path / "model")
+    then, model = (
+        np.load(FIXTURES / f"format1/{name}.npz"),
+        load(edited(tmp_path / "model", tmp_path, change)),
     )
-    assert model.sample(2, model.environments_[:1]).shape[1:] == then["x"].shape[1:]
+    assert not np.allclose(model.transform(then["x"]), then["z"], atol=0.01)
+
+
+def test_neither_a_file_nor_a_pickle_names_a_private_class(model, tmp_path):
+    model.save(tmp_path / "model")
+    assert not re.search(
+        rb"Dense|kernel|params|[sS]caler|Hybrid", (tmp_path / "model").read_bytes()
+    )
+    named = set(re.findall(rb"crl_jax[\w.]+", pickle.dumps(model)))
+    assert named == {b"crl_jax.estimator", b"crl_jax.verdict.diagnostics"}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -47,8 +117,8 @@ def test_newer_and_foreign_files_are_refused(tmp_path):
     source, path = FIXTURES / "table_v1.safetensors", tmp_path / "model"
     with safe_open(source, "np") as file:
         document = json.loads(file.metadata()["crl_jax"])
-    save_file(load_file(source), path, {"crl_jax": json.dumps(document | {"version": 2})})
-    with pytest.raises(ValueError, match="version 2, newer"):
+    save_file(load_file(source), path, {"crl_jax": json.dumps(document | {"version": 3})})
+    with pytest.raises(ValueError, match="version 3, newer"):
         load(path)
     save_file(load_file(source), path)
     with pytest.raises(ValueError, match="not a crl_jax model"):

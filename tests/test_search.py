@@ -1,18 +1,50 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
 
-from crl_jax import CausalRepresentation, Config
-from crl_jax.fitting.search import _Search
+from crl_jax import CausalRepresentation, Config, DivergenceError
+from crl_jax.fitting import scheduler
+from crl_jax.fitting.scheduler import run_alone, run_together
+from crl_jax.fitting.search import Search
 from crl_jax.metrics import mcc
+from crl_jax.recipes import RECIPES
 from crl_jax.simulate import Design, simulate
 
 
-def attempt(flaw, cost):
-    evidence = SimpleNamespace(flaw=flaw, suspect=flaw > 0.005, reconstruction=0.01)
-    size = SimpleNamespace(latents=3, d=3)
-    return SimpleNamespace(evidence=evidence, cost=cost, architecture=size, structure=size)
+def attempt(flaw=0.001, contrast=1.0, *, k=3, d=3, error=0.01, missing=0):
+    evidence = SimpleNamespace(
+        flaw=flaw,
+        suspect=flaw > 0.005,
+        reconstruction=error,
+        dimensions=k,
+        missing_dimensions=missing,
+        active=np.ones(1, bool),
+    )
+    size, trained = SimpleNamespace(latents=k, d=d), SimpleNamespace(history={})
+    return SimpleNamespace(
+        evidence=evidence, contrast=contrast, architecture=size, structure=size, trained=trained
+    )
+
+
+class Scripted(Search):
+    """Gives the attempts of a script in turn, in place of training. None diverges."""
+
+    def __init__(self, script, interventions=3, max_repairs=2, **changes):
+        given = {"shape": (10,), "is_table": True, "n_context": None, "n_latents": None} | changes
+        config, recipe = Config(max_repairs=max_repairs), RECIPES["hybrid"]
+        task = SimpleNamespace(config=config, recipe=recipe, interventions=interventions, **given)
+        super().__init__(task)
+        self.script, self.sizes = iter(script), []
+
+    def train(self, latents, runs=1, repair=0):
+        yield from ()
+        self.sizes.append(latents)
+        if (found := next(self.script)) is None:
+            raise DivergenceError
+        return [found]
 
 
 @pytest.mark.parametrize(
@@ -27,17 +59,98 @@ def attempt(flaw, cost):
     ],
 )
 def test_repairs_go_on_only_while_they_can_help(script, kept, trained):
-    attempts, repairs = [attempt(*pair) for pair in script], []
+    attempts = [attempt(*pair) for pair in script]
+    search = Scripted(attempts[1:])
+    assert run_alone(search.repaired(attempts[0])) is attempts[kept]
+    assert search.sizes == [3, 4][:trained]
 
-    def more(latents, repair):
-        repairs.append(latents)
-        return [attempts[repair]]
 
-    config = Config(max_repairs=2)
-    search = _Search(SimpleNamespace(shape=(10,), is_table=True, n_context=None, config=config))
-    search.more = more
-    assert search.repaired(attempts[0]) is attempts[kept]
-    assert repairs == [3, 4][:trained]
+@pytest.mark.parametrize("error, repairs", [(0.45, 1), (0.55, 0)])
+def test_data_that_is_mostly_noise_is_not_repaired(error, repairs):
+    search = Scripted([attempt(0.001, 0, error=error)])
+    run_alone(search.repaired(attempt(0.02, error=error)))
+    assert len(search.sizes) == repairs
+
+
+def test_the_decoders_error_ranks_attempts_of_one_size_only():
+    first, search = attempt(0.02, 1.0), Scripted([])
+    assert search.better(first, attempt(0.02, 1.02, error=0.004)) is not first
+    assert search.better(first, attempt(0.015, 1.02, k=4, error=0.004)) is first
+    assert search.better(first, attempt(0.02, 0.98, k=4)) is not first
+
+
+@pytest.mark.parametrize("contrast, kept", [(1.02, 1), (0.98, 0)])
+def test_idle_dimensions_do_not_win_by_diluting_a_flaw(contrast, kept):
+    script = [attempt(0.01, contrast, k=6), attempt(0.02, 1.0)]
+    assert run_alone(Scripted(script, interventions=6, max_repairs=0).sized()) is script[kept]
+
+
+@pytest.mark.parametrize(
+    "pilot, changes, sizes",
+    [
+        pytest.param(attempt(missing=2), {}, [3, 5], id="growing"),
+        pytest.param(attempt(d=2), {}, [3, 2], id="shrinking"),
+        pytest.param(attempt(k=4, d=2), {"n_context": 1}, [4, 3], id="shrinking beside context"),
+    ],
+)
+def test_a_resize_that_diverges_leaves_the_fit_in_hand(pilot, changes, sizes):
+    search = Scripted([pilot, None], **changes)
+    assert run_alone(search.sized()) is pilot and search.sizes == sizes
+
+
+def test_images_get_all_the_context_latents_asked_for():
+    search = Scripted([attempt(k=43)], shape=(8, 8, 3), is_table=False, n_context=40)
+    run_alone(search.sized())
+    assert search.sizes == [43]
+
+
+def test_context_that_a_table_has_no_room_for_draws_a_warning(data, quick):
+    x, env = data.table()
+    with pytest.warns(UserWarning, match="n_context=2, but"):
+        quick(n_latents="auto", n_context=2).fit(x[:, :3], env)
+
+
+@pytest.mark.parametrize("method", ["hybrid", "contrastive"])
+def test_restarts_that_diverge_are_reported(method, data, quick, monkeypatch):
+    train_batch = scheduler.train_batch
+
+    def spoilt(runs, *shape):
+        rate = runs[0].plan.hyper._replace(learning_rate=1e30)
+        wild = [replace(run, plan=run.plan._replace(hyper=rate)) for run in runs]
+        return train_batch([w if w.seed[1] else r for r, w in zip(runs, wild, strict=True)], *shape)
+
+    monkeypatch.setattr(scheduler, "train_batch", spoilt)
+    found = quick(method=method, n_restarts=3).fit(*data.table()).diagnostics_
+    assert (found.checks["restart_agreement"], found.checks["diverged_restarts"]) == (0, 2)
+    assert any("2 of 3 restarts diverged" in reason for reason in found.reasons)
+
+
+def test_first_attempts_share_batches_and_so_do_the_repairs(monkeypatch):
+    batches = []
+
+    def fit(number):
+        results = yield [SimpleNamespace(program="first", number=number)]
+        if number % 3 == 0:
+            results += yield [SimpleNamespace(program="repair", number=number)]
+        if number == 4:
+            raise DivergenceError
+        return results
+
+    def train_batch(runs, devices, each):
+        batches.append((runs[0].program, [run.number for run in runs], each))
+        return [(run.program, run.number) for run in runs]
+
+    monkeypatch.setattr(scheduler, "train_batch", train_batch)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 2)
+    ended = {number: result for number, result, _ in run_together(map(fit, range(9)), lambda _: 2)}
+    assert batches == [
+        ("first", [0, 1, 2, 3], 2),
+        ("first", [4, 5, 6, 7], 2),
+        ("repair", [0, 3, 6], 2),
+        ("first", [8], 2),
+    ]
+    assert ended[6] == [("first", 6), ("repair", 6)] and ended[7] == [("first", 7)]
+    assert isinstance(ended[4], DivergenceError) and len(ended) == 9
 
 
 def test_a_repair_mends_a_fit_that_was_cut_short():
@@ -49,3 +162,20 @@ def test_a_repair_mends_a_fit_that_was_cut_short():
         return mcc(data.z_test, model.fit(*data.table()).transform(data.x_test))
 
     assert score(0) < 0.97 < score(1)
+
+
+def test_a_repair_opens_a_fold_that_more_steps_and_another_draw_do_not(quick):
+    data = simulate(jax.random.key(1), Design(d=3, dim_x=12, n=2000, mixing="waves"))
+    hybrid = RECIPES["hybrid"]
+    again = replace(
+        hybrid,
+        start=lambda given: hybrid.start(given._replace(repair=0)),
+        repair=lambda plan, number: plan._replace(steps=3 * plan.steps),
+    )
+
+    def score(steps, repairs, method):
+        model = quick(steps, {"max_repairs": repairs}, method=method).fit(*data.table())
+        return mcc(data.z_test, model.transform(data.x_test))
+
+    assert max(score(1600, 0, hybrid), score(400, 1, again)) < 0.9
+    assert score(400, 1, hybrid) > 0.97

@@ -1,8 +1,13 @@
 import json
+import re
 import socket
 import time
+from collections import Counter
+from pathlib import Path
 
 import pytest
+
+from experiments.results import Results
 
 SWEEP = [
     "experiments.sweep",
@@ -12,7 +17,7 @@ SWEEP = [
     "--mixing=linear",
     "--platform=cpu",
 ]
-SWEEP += ["--config=steps=300", "--seeds=3", "--grid=learning_rate=0.01,1e30"]
+SWEEP += ["--config=steps=400,max_repairs=0", "--seeds=3", "--grid=learning_rate=0.01,1e30"]
 
 
 def stored(folder):
@@ -30,18 +35,21 @@ def free_port():
 @pytest.fixture(scope="module")
 def reference(module, tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
-    done = module(*SWEEP, "--cpu_devices=1", f"--out={out}", env={"JAX_LOG_COMPILES": "1"})
+    done = module(*SWEEP, "--cpu_devices=1", f"--out={out}", log_compiles=True)
     assert done.returncode == 0, done.stderr[-2000:]
-    assert done.stderr.count("Compiling jit(on_one_device)") in (1, 2)
-    assert done.stderr.count("Finished XLA compilation of jit(on_one_device)") == done.stderr.count(
-        "Finished XLA compilation"
-    )
+    # absl and JAX may each print a line, so counts are compared with the simulator's one.
+    compiled = Counter(re.findall(r"Compiling jit\((\S+)\)", done.stderr))
+    once = compiled.pop("simulate")
+    assert once in (1, 2) and compiled["on_one_device"] == once
+    assert compiled.pop("precise") == 3 * once  # To encode, to decode, and for the tangents.
+    assert set(compiled.values()) == {once} and len(compiled) <= 6, compiled
     return out
 
 
 def test_diverged_runs_are_marked_and_the_rest_learn(reference):
     found = stored(reference)
     assert all(found[0.01, seed] > 0.95 and found[1e30, seed] is None for seed in range(3))
+    assert all(r["verdict"] == "failed" for r in Results(reference).records if r["diverged"])
     assert "diverged" in (reference / "summary.md").read_text()
     assert (reference / "summary.png").stat().st_size > 1000
 
@@ -56,21 +64,17 @@ def test_two_processes_agree(module, reference, tmp_path):
     flags = [f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2", "--timeout=60"]
     flags += ["--cpu_devices=1", f"--out={tmp_path}"]
     children = [module(*SWEEP, *flags, f"--process_id={i}", wait=False) for i in range(2)]
-    try:
-        logs = [child.communicate(timeout=300)[1] for child in children]
-    finally:
-        for child in children:
-            child.kill()
+    logs = [child.finish(200).stderr for child in children]
     assert [child.returncode for child in children] == [0, 0], logs
     assert stored(tmp_path) == pytest.approx(stored(reference), abs=0.002)
 
 
 def test_a_killed_sweep_resumes_and_refuses_another_configuration(module, reference, tmp_path):
     flags, path = ["--cpu_devices=1", f"--out={tmp_path}"], tmp_path / "results.jsonl"
-    with module(*SWEEP, *flags, wait=False) as child:
-        while child.poll() is None and not (path.exists() and path.read_text().endswith("\n")):
-            time.sleep(0.01)
-        child.kill()
+    child = module(*SWEEP, *flags, wait=False)
+    while child.process.is_alive() and not (path.exists() and path.read_text().endswith("\n")):
+        time.sleep(0.01)
+    assert child.finish(timeout=0).returncode < 0
     before = path.read_text()
     path.write_text(before + '{"cut": ')
     assert module(*SWEEP, *flags).returncode == 0
@@ -79,11 +83,58 @@ def test_a_killed_sweep_resumes_and_refuses_another_configuration(module, refere
     assert changed.returncode == 2 and "another configuration" in changed.stderr
 
 
+def test_results_from_before_the_verdict_are_kept_and_pointed_out(module, tmp_path):
+    stored = (Path(__file__).parent / "fixtures/sweep_v1.jsonl").read_text()
+    (tmp_path / "results.jsonl").write_text(stored)
+    done = module(*SWEEP, "--seeds=1", f"--out={tmp_path}")
+    assert done.returncode == 0 and "2 runs" in done.stderr and "no verdict" in done.stderr
+    assert (tmp_path / "results.jsonl").read_text() == stored
+
+
+def test_the_sweep_makes_the_runners_fit_with_sizing_repairs_and_verdict(module, tmp_path):
+    """An idle intervention shrinks the network, and so few steps call for a repair."""
+    flags = [*SWEEP[1:], "--d=2", "--targets=0,1,-1", "--mixing=waves", "--method=hybrid"]
+    flags = [flag for flag in flags if "grid" not in flag] + ["--seeds=2", "--first_seed=5"]
+    flags += ["--config=steps=200,learning_rate=0.003,max_repairs=1"]
+    swept = ["experiments.sweep", *flags, "--cpu_devices=1", "--grid=max_repairs=1,0"]
+    for name, command in {"sweep": swept, "runner": ["experiments.synthetic", *flags]}.items():
+        done = module(*command, f"--out={tmp_path / name}")
+        assert done.returncode == 0, done.stderr[-2000:]
+    sweep, runner = Results(tmp_path / "sweep"), Results(tmp_path / "runner").records
+    assert [record["seed"] for record in runner] == [5, 6]
+    for record in runner:
+        same, bare = (sweep.find({"seed": record["seed"], "max_repairs": r}) for r in (1, 0))
+        assert (same["shd"], same["verdict"]) == (record["shd"], record["verdict"])
+        assert same["checks"] == pytest.approx(record["checks"], abs=1e-4)
+        assert same["checks"]["sampling_error"] == 3 / 1000
+        assert same["mcc"] == pytest.approx(record["mcc"], abs=1e-4) and same["mcc"] > bare["mcc"]
+
+
+def test_own_pieces_and_any_setting_go_on_the_grid(module, tmp_path):
+    flags = [flag for flag in SWEEP if "grid" not in flag and "dim_x" not in flag]
+    flags += ["--method=own_pieces:pulled_gaussians", "--mixing=own_pieces:bent", "--seeds=1"]
+    flags += [
+        "--grid=encoder=mlp,own_pieces:Regularised;whiteness_weight=0.3,0.03;pull_weight=0.01"
+    ]
+    flags += ["--grid=shift=2:3;n_latents=3;fit_n_context=0;normalize=none;refine=true"]
+    done = module(*flags, "--cpu_devices=1", f"--out={tmp_path}", log_compiles=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    compiled = Counter(re.findall(r"Compiling jit\((\S+)\)", done.stderr))
+    assert compiled["on_one_device"] == 2 * compiled["simulate"]
+    records = Results(tmp_path).records
+    assert len({record["mcc"] for record in records}) == 4
+    assert all(r["mcc"] > 0.9 and r["shift"] == [2, 3] and r["dim_x"] == 12 for r in records)
+    assert {record["mixing"] for record in records} == {"own_pieces:bent"}
+
+
 @pytest.mark.parametrize(
     "flags, message",
     [
         ("--grid=learning_rat=1", "Did you mean 'learning_rate'"),
         ("--grid=steps=", "is empty"),
+        ("--grid=encoder=mlp,conv", "needs images"),
+        ("--grid=whiteness_weight=1", "Unknown setting"),
+        ("--method=own_pieces:nothing", "Cannot find"),
         ("--out={folder}/file/below", "Cannot write"),
         (
             "--coordinator=127.0.0.1:{port} --num_processes=2 --process_id=1 --timeout=1",

@@ -18,6 +18,8 @@ from crl_jax.discover.targets import Changes
 # A node's overlap is the sum of its squared cosines with the nearest others. Over very many, the
 # encoder's faint errors would add up to an overlap.
 _SEVERE, _AFFECTED, _NEAREST = 0.5, 0.2, 10
+# Those errors never put this much on a single pair, so one pair is severe sooner than a sum.
+_SEVERE_PAIR = 1 / 3
 
 
 class Crosstalk(NamedTuple):
@@ -71,8 +73,17 @@ def find_overlap(
         return -(weight @ value).sum(), -weight @ gradient
 
     directions = unit(descend(objective, unit(np.linalg.inv(noise).T[:d]), 100)[0])
-    overlap = np.sort((directions @ directions.T) ** 2)[:, -1 - _NEAREST :].sum(1) - 1
     # A faint intervention in few rows points anywhere by chance.
     chance = 1 / (member @ (1 / changes.chance[active]))
-    overlap -= chance + chance.mean()
-    return directions, (overlap > _AFFECTED) & (overlap.max() > _SEVERE)
+    return directions, overlapping(directions, chance)
+
+
+def overlapping(directions: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Return (d,): true where one of the unit `directions` (d, k) overlaps the others.
+
+    Args:
+        chance: (d,), the squared angle by which sampling error turns each.
+    """
+    nearest = np.sort((directions @ directions.T) ** 2 * (1 - np.eye(len(chance))))[:, -_NEAREST:]
+    overlap, pair = (part - chance - chance.mean() for part in (nearest.sum(1), nearest[:, -1]))
+    return (overlap > _AFFECTED) & (overlap.max() > _SEVERE or pair.max() > _SEVERE_PAIR)

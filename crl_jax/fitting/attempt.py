@@ -31,13 +31,17 @@ class Attempt:
         contrast: The held-out cross-entropy between environments.
     """
 
-    architecture: Architecture
+    network: Network
     trained: Trained
     reading: Reading
     latents: Latents
     held: list[np.ndarray]
     evidence: Evidence
     contrast: float
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.network.architecture
 
     @property
     def structure(self) -> Structure:
@@ -94,7 +98,7 @@ def examine(task: Task, network: Network, trained: Trained) -> Attempt:
         missing_dimensions=missing,
         reliability=steadiness,
     )
-    return Attempt(network.architecture, trained, reading, latents, held, evidence, float(contrast))
+    return Attempt(network, trained, reading, latents, held, evidence, float(contrast))
 
 
 def _rebuild(task: Task, network: Network, params: Params) -> _Rebuilt | None:

@@ -9,6 +9,7 @@ from crl_jax.fitting.search import find_attempts
 from crl_jax.fitting.task import Task
 from crl_jax.metrics import match, mcc
 from crl_jax.model.generative import Model
+from crl_jax.model.reach import find_tolerance
 from crl_jax.verdict.finding import Case
 from crl_jax.verdict.judge import judge
 
@@ -16,7 +17,7 @@ from crl_jax.verdict.judge import judge
 def fit_steps(task: Task) -> Steps[Model]:
     """Fit, and leave each training to whoever runs these steps: see `scheduler`."""
     best, *others = yield from find_attempts(task)
-    structure = best.structure.denoised(best.reading)
+    structure, params = best.structure.denoised(best.reading), best.trained.params
     stability, agreements = _across_restarts(task, best, others)
     if not best.evidence.active.any():
         structure, stability = without_effects(structure), 0 * stability
@@ -38,8 +39,9 @@ def fit_steps(task: Task) -> Steps[Model]:
         latents=best.latents.with_structure(structure),
         recipe=task.recipe,
         architecture=best.architecture,
-        params=best.trained.params,
+        params=params,
         observation=task.feed.observation,
+        tolerance=find_tolerance(best.network, params, structure.unmixing, np.vstack(best.held)),
         features=task.feed.source.names,
         stability=stability,
         diagnostics=judge(case),

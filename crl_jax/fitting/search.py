@@ -55,15 +55,16 @@ class Search:
         # Repairs change the weights of the loss, and with them the meaning of a method's score.
         if "held_out_score" in history and not self.task.recipe.searches:
             return float(np.nanmin(history["held_out_score"]))
-        return self.causal_cost(attempt) + 0.5 * math.log((found.reconstruction or 0) + 1e-3)
-
-    @staticmethod
-    def causal_cost(attempt: Attempt) -> float:
-        return attempt.contrast + attempt.evidence.dimensions * attempt.evidence.flaw
+        flaw, error = found.dimensions * found.flaw, (found.reconstruction or 0) + 1e-3
+        return attempt.contrast + flaw + 0.5 * math.log(error)
 
     def better(self, first: Attempt, second: Attempt) -> Attempt:
-        same_size = first.architecture.latents == second.architecture.latents
-        return min(first, second, key=self.cost if same_size else self.causal_cost)
+        """Choose between two attempts, which may differ in size."""
+        if first.architecture.latents == second.architecture.latents:
+            return min(first, second, key=self.cost)
+        # A spare dimension always lowers the decoder's error, and flaws are measured in each
+        # attempt's own space. Only the contrast scores the same thing whatever the size.
+        return min(first, second, key=lambda attempt: attempt.contrast)
 
     def repaired(self, attempt: Attempt) -> Steps[Attempt]:
         """Train again, differently, while that helps a fit that looks like a bad optimum."""

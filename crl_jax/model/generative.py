@@ -12,6 +12,7 @@ from crl_jax.discover.structure import Structure
 from crl_jax.latents.base import Latents
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
+from crl_jax.model.reach import draw_within_reach, round_trip
 from crl_jax.observations.base import Observation
 from crl_jax.recipes import Architecture, Recipe
 from crl_jax.verdict.diagnostics import Diagnostics
@@ -26,6 +27,7 @@ class Model:
     Attributes:
         arguments: The estimator's, as they were at the fit.
         labels: Of the environments, the control first.
+        tolerance: The gap past which `sample` draws a row again, if any: see `reach`.
         features: The columns' names, if they had any.
         stability: (d, d).
         history: The training log, an array (blocks,) per name.
@@ -38,6 +40,7 @@ class Model:
     architecture: Architecture
     params: Params
     observation: Observation
+    tolerance: float | None
     features: list[str] | None
     stability: np.ndarray
     diagnostics: Diagnostics
@@ -109,5 +112,12 @@ class Model:
                     f"{self.labels[1 + chosen[target]]!r} and {label!r} act on the same latent, so "
                     "they cannot be combined. Choose one."
                 )
-        rng = np.random.default_rng(seed)
-        return self._decode(self.latents.sample(rng, n, list(chosen.values())))
+        rng, applied = np.random.default_rng(seed), list(chosen.values())
+        if self.tolerance is None:
+            return self._decode(self.latents.sample(rng, n, applied))
+
+        def draw(rows: int) -> tuple[np.ndarray, np.ndarray]:
+            h = self.latents.sample(rng, rows, applied)
+            return round_trip(self.network, self.params, self.structure.unmixing, h)
+
+        return self.observation.inverse(draw_within_reach(draw, n, self.tolerance))
