@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint wheel reproduce benchmark
+.PHONY: run test lowest lint wheel reproduce benchmark
 
 run: $(VENV)/.base
 	$(BIN)/python -m experiments.synthetic --d=10
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# TESTS narrows it, as in `make lowest TESTS=tests/test_stored.py`.
+lowest: $(VENV)-lowest/.pinned
+	$(VENV)-lowest/bin/python -m pytest -n 2 --dist loadfile $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -28,6 +32,12 @@ benchmark: $(VENV)/.benchmark
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)-lowest/.pinned: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(PYTHON) .ci/lowest.py >$(@D)/pins.txt
+	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/pins.txt pytest pytest-xdist
 	touch $@
 
 $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.base

@@ -14,6 +14,7 @@ from experiments.runs import run_balls, run_table
 
 flags.DEFINE_enum("only", None, ["tables", "images"], "Build one of the two.")
 FLAGS.set_default("out", "results/reproduce")
+_IMAGE_SEEDS = {"hybrid": 3, "contrastive": 3, "vae": 1}
 
 
 def main() -> None:
@@ -26,8 +27,8 @@ def main() -> None:
             title = f"{setting} balls"
             records = [
                 run_balls(results, setting, 25_000, Fit(method), seed)
-                for method in ("hybrid", "contrastive", "vae")
-                for seed in seeds(1 if method == "vae" or setting == 10 else 3)
+                for method, usual in _IMAGE_SEEDS.items()
+                for seed in seeds(1 if setting == 10 else usual)
             ]
         else:
             continue

@@ -18,13 +18,17 @@ LABELS = np.array(["untreated", "<b>", "=1+1", "NA"])
 
 
 def pytest_configure():
-    """Give each worker a core. Thread pools that share cores spend much of them on waiting."""
-    if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
-        cores, workers = (
-            sorted(os.sched_getaffinity(0)),
-            int(os.environ["PYTEST_XDIST_WORKER_COUNT"]),
-        )
-        own = cores[int(os.environ["PYTEST_XDIST_WORKER"][2:]) % workers :: workers] or cores
+    """Runs before JAX starts, here and in the commands that tests launch."""
+    # Most programs here run once, so compiling is what takes the time. The product's training
+    # programs set their own level. Workers inherit these flags.
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) is None:
+        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        flags += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+        os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+    elif hasattr(os, "sched_setaffinity"):
+        # Thread pools that share cores spend much of them on waiting.
+        cores, workers = sorted(os.sched_getaffinity(0)), os.environ["PYTEST_XDIST_WORKER_COUNT"]
+        own = cores[int(worker.removeprefix("gw")) :: int(workers)] or cores
         os.sched_setaffinity(0, own)
         threadpool_limits(len(own))
 

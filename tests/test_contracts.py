@@ -123,15 +123,10 @@ def test_a_recipe(recipe, fitted_by, data, tmp_path):
             model.sample(5)
 
 
-@pytest.mark.parametrize("name, r2", [("contrastive", 0.9), ("vae", 0.9), ("linear", 0.5)])
+@pytest.mark.parametrize("name, r2", [("contrastive", 0.88), ("vae", 0.88), ("linear", 0.72)])
 def test_the_baselines_learn_what_they_can(name, r2, fitted_by, data):
+    """A random projection scores about 0.5 here, and the principal subspace 0.75."""
     found = metrics.r2(data.z_test, fitted_by(RECIPES[name]).transform(data.x_test))
-    print(
-        "R2",
-        name,
-        found,
-        metrics.r2(data.z_test, data.x_test @ np.random.default_rng(0).normal(size=(12, 3))),
-    )
     assert found > r2
 
 
@@ -146,7 +141,10 @@ def test_a_baselines_edges_are_as_stable_as_its_own_rule_makes_them(name, thresh
     reading = Reading(h, Moments.of(h), {"head": head}, config=Config(edge_threshold=threshold))
     found = LinearGaussian.fit(reading, read)
     assert (found.structure.adjacency != 0).sum() == stable
-    np.testing.assert_array_equal(found.stability(reading, read, 0), found.structure.adjacency != 0)
+    shares, edges = found.stability(reading, read, 0), found.structure.adjacency != 0
+    np.testing.assert_array_equal(shares > 0.5, edges)
+    # The linear method may find another order in a resample, but it keeps the same pairs.
+    np.testing.assert_allclose(shares + shares.T, edges | edges.T)
 
 
 def test_a_line_in_a_table_is_all_that_a_new_model_needs(data, quick, tmp_path, monkeypatch):

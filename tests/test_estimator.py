@@ -189,21 +189,22 @@ def test_a_leaking_column_draws_a_warning_and_a_doubt(table, quick):
 
 
 def test_the_contrastive_method_recovers_latents_and_graph():
-    data = simulate(jax.random.key(0), Design(d=3, dim_x=12, n=5000, mixing="linear"))
-    config = Config(steps=1000, hidden=64)
+    data = simulate(jax.random.key(0), Design(d=3, dim_x=12, n=2000, mixing="linear"))
+    config = Config(steps=1000)
     model = CausalRepresentation(method="contrastive", config=config, random_state=0)
     found = scores(model.fit(*data.table()), data)
     assert found["mcc"] > 0.97 and found["shd"] == 0
 
 
 def test_counts_give_their_latents_whatever_the_depth(data, quick):
-    rng, (x, env) = np.random.default_rng(0), data.table()
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(0, 0.15, (3, 12))
 
-    def counts(x):
-        rates = np.exp(np.column_stack([x, np.full((len(x), 1), 2.0)]))
-        return rng.poisson(3000 * rng.lognormal(0, 0.5, (len(x), 1)) * rates)
+    def counts(z):
+        return rng.poisson(500 * rng.lognormal(0, 0.5, (len(z), 1)) * np.exp(z @ loadings))
 
-    model, test = quick(1200, normalize="counts").fit(counts(x), env), counts(data.x_test)
+    x, test = counts(np.reshape(data.z, (-1, 3))), counts(np.asarray(data.z_test))
+    model = quick(1200, normalize="counts").fit(x, data.table()[1])
     assert metrics.mcc(data.z_test, model.transform(test)) > 0.95
     np.testing.assert_allclose(model.transform(3 * test), model.transform(test), atol=1e-3)
     drawn = model.sample(5000, random_state=0)
@@ -212,11 +213,11 @@ def test_counts_give_their_latents_whatever_the_depth(data, quick):
 
 
 def test_imperfect_interventions_give_ancestors_weighted_alike_by_every_method(quick):
-    design = Design(d=3, dim_x=12, n=5000, mixing="linear", intervention="imperfect")
+    design = Design(d=3, dim_x=12, n=2000, mixing="linear", intervention="imperfect")
     data = simulate(jax.random.key(0), design)
     (x, env), nodes = data.table(), np.asarray(data.truth.targets)
     model = quick(600, intervention="imperfect").fit(x, env)
-    paper = quick(1000, {"hidden": 64}, intervention="imperfect", method="contrastive").fit(x, env)
+    paper = quick(1000, intervention="imperfect", method="contrastive").fit(x, env)
     assert scores(model, data)["r2"] > 0.99 and model.diagnostics_.identified == "order"
     expected = ancestors(np.asarray(data.truth.adjacency))[np.ix_(nodes, nodes)]
     np.testing.assert_array_equal(model.adjacency_ != 0, expected)

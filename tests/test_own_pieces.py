@@ -128,7 +128,8 @@ def test_held_out_rows_are_scored_without_dropout(data):
     method = RECIPES["contrastive"].build(sizes)
 
     def scores(x, key):
-        params = method.init(KEY, x)
+        # A fresh head gives odds of 0, whatever the encoder does.
+        params = jax.tree.map(lambda leaf: leaf + 0.1, method.init(KEY, x))
         trained = method.loss(params, key, x, Hyper())[1]["score"]
         return trained, train.held_out_score(key, params, x, method, Hyper())
 

@@ -61,7 +61,7 @@ def test_notears_matches_the_matrix_exponential():
     weights = np.random.default_rng(0).uniform(-0.8, 0.8, (5, 5))
     assert notears(weights) == pytest.approx(np.trace(expm(weights**2)) - 5, rel=1e-3)
     assert notears(np.triu(9 * weights, 1)) == 0
-    check_grads(compiled(notears), (jnp.asarray(weights),), 1, ["rev"], atol=0.02, rtol=0.02)
+    check_grads(jax.jit(notears), (jnp.asarray(weights),), 1, ["rev"], atol=0.02, rtol=0.02)
 
 
 def test_cross_entropy_matches_a_loop():
@@ -153,7 +153,7 @@ def test_every_product_of_a_head_has_the_highest_precision(head):
     h = jax.ShapeDtypeStruct((8, 3), np.float32)
     gradient = jax.jit(jax.grad(lambda params, h: head.apply(params, h).sum(), (0, 1)))
     text = export.export(gradient, platforms=["tpu"])(jax.eval_shape(head.init, KEY, h), h)
-    products = re.findall(r"dot_general.*", text.mlir_module())
+    products = re.findall(r"stablehlo.dot_general.*", text.mlir_module())
     assert products and all("[HIGHEST, HIGHEST]" in product for product in products)
 
 

@@ -8,7 +8,7 @@ import pytest
 from crl_jax import CausalRepresentation, Config, DivergenceError
 from crl_jax.fitting import scheduler
 from crl_jax.fitting.scheduler import run_alone, run_together
-from crl_jax.fitting.search import Search
+from crl_jax.fitting.search import Search, find_attempts
 from crl_jax.metrics import mcc
 from crl_jax.recipes import RECIPES
 from crl_jax.simulate import Design, simulate
@@ -96,6 +96,19 @@ def test_idle_dimensions_do_not_win_by_diluting_a_flaw(contrast, kept):
 def test_a_resize_that_diverges_leaves_the_fit_in_hand(pilot, changes, sizes):
     search = Scripted([pilot, None], **changes)
     assert run_alone(search.sized()) is pilot and search.sizes == sizes
+
+
+def test_a_restart_that_needs_a_repair_does_not_displace_a_sound_fit(monkeypatch):
+    sound, folded, better = attempt(0.004, 1.0), attempt(0.01, 0.9), attempt(0.004, 0.99)
+    search = Scripted([sound], n_restarts=3)
+
+    def more(latents, runs):
+        yield from ()
+        return [folded, better]
+
+    search.more = more
+    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda task: search)
+    assert run_alone(find_attempts(search.task)) == [better, sound, folded]
 
 
 def test_images_get_all_the_context_latents_asked_for():

@@ -95,7 +95,7 @@ def test_the_sweep_makes_the_runners_fit_with_sizing_repairs_and_verdict(module,
     """An idle intervention shrinks the network, and so few steps call for a repair."""
     flags = [*SWEEP[1:], "--d=2", "--targets=0,1,-1", "--mixing=waves", "--method=hybrid"]
     flags = [flag for flag in flags if "grid" not in flag] + ["--seeds=2", "--first_seed=5"]
-    flags += ["--config=steps=200,learning_rate=0.003,max_repairs=1"]
+    flags += ["--config=steps=200,learning_rate=0.001,max_repairs=1"]
     swept = ["experiments.sweep", *flags, "--cpu_devices=1", "--grid=max_repairs=1,0"]
     for name, command in {"sweep": swept, "runner": ["experiments.synthetic", *flags]}.items():
         done = module(*command, f"--out={tmp_path / name}")

@@ -146,4 +146,5 @@ def find_attempts(task: Task) -> Steps[list[Attempt]]:
     if task.n_restarts == 1:
         return [first]
     others = yield from search.more(first.architecture.latents, task.n_restarts - 1)
-    return sorted([first, *others], key=search.cost)
+    # Restarts get no repairs, so one that would need them must not displace a sound fit.
+    return sorted([first, *others], key=lambda one: (one.evidence.suspect, search.cost(one)))

@@ -12,8 +12,8 @@ Scalar = float | Array
 class Hyper(NamedTuple):
     """The numbers that are traced, so that a grid over them compiles once.
 
-    `crl_jax.Config` describes them. The estimator sets them from the method and the data; these
-    values suit ten latents and plenty of rows.
+    `crl_jax.Config` describes them. The estimator takes them from the recipe's plan, and adds the
+    recipe's own weights as further fields. These values suit ten latents and plenty of rows.
     """
 
     learning_rate: Scalar = 0.01

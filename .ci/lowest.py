@@ -1,0 +1,7 @@
+"""Print each dependency, pinned to the lowest version that pyproject.toml allows."""
+
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]
+print("\n".join(line.replace(">=", "==") for line in project["dependencies"]))
