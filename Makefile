@@ -8,11 +8,11 @@ run: $(VENV)/.base
 	$(BIN)/python -m experiments.synthetic --d=10
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # TESTS narrows it, as in `make lowest TESTS=tests/test_stored.py`.
 lowest: $(VENV)-lowest/.pinned
-	$(VENV)-lowest/bin/python -m pytest -n 2 --dist loadfile $(TESTS)
+	$(VENV)-lowest/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

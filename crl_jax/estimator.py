@@ -51,7 +51,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         targets_: Each intervention's column of `transform`, or None if it does nothing.
         adjacency_: (d, d), a DAG. [i, j] is the weight of the edge i -> j, 0 for none.
         edge_scores_: (d, d), non-negative, without unit. A rejected edge keeps the score that it
-            failed with, and one against the causal order has 0.
+            failed with, and the hybrid gives 0 to one against its causal order.
         edge_stability_: (d, d), the share of resamples and restarts that keep each edge.
         graph_: A `networkx.DiGraph` over `latent_names_`.
         diagnostics_: The verdict and its reasons.
@@ -181,7 +181,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         if isinstance(interventions, str | int):
             raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
         chosen = () if interventions is None else interventions
-        return self._model.sample(n, chosen, seed_of(random_state))
+        legacy = isinstance(random_state, np.random.RandomState)
+        return self._model.sample(n, chosen, seed_of(random_state) if legacy else random_state)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of `transform`."""

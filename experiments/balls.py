@@ -18,7 +18,7 @@ def main() -> None:
         raise ValueError(f"--mixing={FLAGS.mixing} is no function. Write package.module:name.")
     fits = fit_flags.fits()
     for fit in fits:
-        fit.check(True, 2 * FLAGS.balls)
+        fit.check(2 * FLAGS.balls, None)
     results = Results(FLAGS.out)
     records = [
         run_balls(results, FLAGS.balls, FLAGS.n, fit, seed, FLAGS.mixing)

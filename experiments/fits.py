@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 
 from crl_jax import CausalRepresentation, Config, __version__
-from crl_jax.fitting.prepare import check_arguments, check_suitability
+from crl_jax.fitting.prepare import check_arguments, check_suitability, check_width
 from crl_jax.recipes import Recipe, find_recipe
 from experiments.own_code import resolve
 from experiments.results import IMPLIED, Record
@@ -49,11 +49,13 @@ class Fit:
         given |= {"method": resolve(self.method), "encoder": encoder, "config": self.config}
         return CausalRepresentation(**given, random_state=seed)
 
-    def check(self, images: bool, interventions: int) -> None:
-        """Raise now what the estimator would raise once it is this fit's turn."""
+    def check(self, interventions: int, features: int | None) -> None:
+        """Raise now what the estimator would raise at this fit's turn. None stands for images."""
         arguments = self.estimator(0).get_params(deep=False)
         check_arguments(arguments)
-        check_suitability(arguments, images, interventions)
+        check_suitability(arguments, features is None, interventions)
+        if features is not None:
+            check_width(arguments, features, interventions)
 
     def settings(self, seed: int) -> Record:
         config = {name: v for name, v in asdict(self.config).items() if name not in _NOT_RESULTS}

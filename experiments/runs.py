@@ -45,7 +45,7 @@ class TableRun:
         return vars(self.design) | mixing | self.fit.settings(self.seed)
 
     def check(self) -> None:
-        self.fit.check(False, len(self.design.targets or range(self.design.d)))
+        self.fit.check(len(self.design.targets or range(self.design.d)), self.design.dim_x)
 
     def data(self) -> Simulation:
         return simulated(self.design, self.seed)

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import pickle
 from pathlib import Path
@@ -19,6 +20,9 @@ LABELS = np.array(["untreated", "<b>", "=1+1", "NA"])
 
 def pytest_configure():
     """Runs before JAX starts, here and in the commands that tests launch."""
+    # Tracing makes millions of objects, and each collection would walk all that imports made.
+    gc.freeze()
+    gc.set_threshold(50_000)
     # Most programs here run once, so compiling is what takes the time. The product's training
     # programs set their own level. Workers inherit these flags.
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) is None:
@@ -31,6 +35,12 @@ def pytest_configure():
         own = cores[int(worker.removeprefix("gw")) :: int(workers)] or cores
         os.sched_setaffinity(0, own)
         threadpool_limits(len(own))
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the longest files, so that the workers end together."""
+    longest = ["test_sweep", "test_estimator", "test_real_data", "test_images", "test_experiments"]
+    items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Modules run as commands, each in a process of its own that does not wait for imports."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -14,6 +15,8 @@ _PRELOADED = ["crl_jax.estimator", "experiments.figures", "experiments.runs"]
 def _run(arguments, folder, log_compiles):
     import jax
 
+    gc.freeze()
+    gc.set_threshold(50_000)
     for stream, name in enumerate(("stdout", "stderr"), 1):
         os.dup2(os.open(folder / name, os.O_WRONLY), stream)
     jax.config.update("jax_log_compiles", log_compiles)

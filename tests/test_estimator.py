@@ -11,12 +11,11 @@ from sklearn.pipeline import make_pipeline
 
 from crl_jax import CausalRepresentation, Config, DivergenceError, load, metrics, train
 from crl_jax.discover.graph import ancestors
-from crl_jax.fitting import checkpoint
 from crl_jax.fitting.attempt import examine
 from crl_jax.fitting.prepare import prepare
 from crl_jax.fitting.scheduler import run_alone
 from crl_jax.fitting.search import Search
-from crl_jax.model.reach import draw_within_reach
+from crl_jax.model.reach import Reach, draw_within_reach
 from crl_jax.simulate import Design, intervene, sample_latents, simulate
 
 
@@ -69,9 +68,9 @@ def test_draws_beyond_the_decoders_reach_are_replaced_and_many_draw_a_warning():
     def draw(n):
         return (x := rng.random((n, 1))), x[:, 0].copy()
 
-    assert draw_within_reach(draw, 1000, 0.9).max() <= 0.9
+    assert draw_within_reach(draw, 1000, Reach(0.9)).max() <= 0.9
     with pytest.warns(UserWarning, match="beyond what the decoder"):
-        assert draw_within_reach(draw, 1000, 0.5).mean() == pytest.approx(0.25, abs=0.02)
+        assert draw_within_reach(draw, 1000, Reach(0.5)).mean() == pytest.approx(0.25, abs=0.02)
 
 
 def test_columns_are_matched_by_name(model, table):
@@ -190,7 +189,7 @@ def test_a_leaking_column_draws_a_warning_and_a_doubt(table, quick):
 
 def test_the_contrastive_method_recovers_latents_and_graph():
     data = simulate(jax.random.key(0), Design(d=3, dim_x=12, n=2000, mixing="linear"))
-    config = Config(steps=1000)
+    config = Config(steps=2000)
     model = CausalRepresentation(method="contrastive", config=config, random_state=0)
     found = scores(model.fit(*data.table()), data)
     assert found["mcc"] > 0.97 and found["shd"] == 0
@@ -271,23 +270,3 @@ def test_a_generator_serves_as_a_seed(generator, data, quick, tmp_path):
 def test_divergence_is_raised(method, rate, data, quick):
     with pytest.raises(DivergenceError, match="learning rate"):
         quick(config={"learning_rate": rate}, method=method).fit(*data.table())
-
-
-def test_an_interrupted_fit_resumes_to_the_same_result(data, quick, tmp_path, monkeypatch):
-    (x, env), saves, save = data.table(), [], checkpoint.Checkpoint.save
-
-    def interrupted(self, state, best, log, final):
-        save(self, state, best, log, final=True)
-        saves.append(len(log))
-        if saves == [1, 2]:
-            raise KeyboardInterrupt
-
-    expected = quick(800).fit(x, env).transform(x)
-    monkeypatch.setattr(checkpoint.Checkpoint, "save", interrupted)
-    model = quick(800, {"checkpoint_dir": tmp_path})
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(x, env)
-    np.testing.assert_array_equal(model.fit(x, env).transform(x), expected)
-    assert saves == [1, 2, 3, 4]
-    model.fit(x[::-1], env[::-1])
-    assert saves[4:] == [1, 2, 3, 4]

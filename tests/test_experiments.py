@@ -6,7 +6,7 @@ import pytest
 from experiments import paper
 from experiments.results import Results
 
-SMALL = ["experiments.synthetic", "--d=3", "--n=300", "--mixing=linear"]
+SMALL = ["experiments.synthetic", "--d=3", "--n=300", "--mixing=linear", "--fit_n_context=0"]
 
 
 def test_the_main_job_writes_its_table_results_and_figures(module, tmp_path):

@@ -12,6 +12,12 @@ def balls():
     return simulate_balls(jax.random.key(0), 2, n=1000)
 
 
+@pytest.fixture(scope="module")
+def drawn(balls):
+    """The images of the fit and of the test, drawn once."""
+    return balls.x[:], balls.x_test[:]
+
+
 def shapes(z, seed):
     """Draw a square and a triangle on a textured, noisy background, as floats of 30×36."""
     rng, (rows, columns) = np.random.default_rng(seed), np.mgrid[:30, :36]
@@ -22,9 +28,9 @@ def shapes(z, seed):
     return (images + 0.1 * rng.normal(size=images.shape)).astype(np.float32)
 
 
-def test_lazy_balls_give_their_coordinates_and_graph(balls, tmp_path):
+def test_lazy_balls_give_their_coordinates_and_graph(balls, drawn, tmp_path):
     model = CausalRepresentation(random_state=0, config=Config(steps=200)).fit(balls.x, balls.env)
-    z = model.transform(balls.x_test)
+    z = model.transform(drawn[1])
     graphs = balls.truth.adjacency, model.adjacency_, model.edge_scores_
     found = metrics.evaluate(balls.z_test, z, *graphs, 8)
     assert found["mcc"] > 0.97 and found["shd"] <= 1
@@ -34,7 +40,7 @@ def test_lazy_balls_give_their_coordinates_and_graph(balls, tmp_path):
         loaded.transform(balls.x_test[:9]), model.transform(balls.x_test[:9])
     )
     assert loaded.sample(3, [1]).shape == (3, 64, 64, 3)
-    assert render_report(model, balls.x, balls.env, model.transform(balls.x)).count("<img") == 6
+    assert render_report(model, balls.x, balls.env, model.transform(drawn[0])).count("<img") == 6
 
 
 def test_other_shapes_and_colours_on_a_noisy_background(balls):
@@ -44,7 +50,7 @@ def test_other_shapes_and_colours_on_a_noisy_background(balls):
 
 
 @pytest.mark.parametrize("method, encoder", [("vae", "conv"), ("contrastive", "keypoint")])
-def test_the_baselines_learn_from_images(method, encoder, balls):
-    config = Config(steps=400, image_size=16)
+def test_the_baselines_learn_from_images(method, encoder, balls, drawn):
+    config = Config(steps=400, image_size=16, hidden=12, decoder_hidden=32)
     model = CausalRepresentation(method=method, encoder=encoder, config=config, random_state=0)
-    assert metrics.r2(balls.z_test, model.fit(balls.x, balls.env).transform(balls.x_test)) > 0.3
+    assert metrics.r2(balls.z_test, model.fit(drawn[0], balls.env).transform(drawn[1])) > 0.3

@@ -15,10 +15,11 @@ import pytest
 from sklearn.base import clone
 from worlds import compiled
 
-from crl_jax import load, metrics, train
+from crl_jax import Config, load, metrics, train
 from crl_jax.methods import Hyper
 from crl_jax.nn import Encoder, apply_module, init_module, training
-from crl_jax.recipes import RECIPES, Architecture
+from crl_jax.recipes import RECIPES, Architecture, Problem
+from crl_jax.recipes.plan import make_plan
 from crl_jax.simulate import Design, simulate
 from experiments import own_method
 
@@ -164,10 +165,20 @@ def test_a_faulty_piece_is_named_before_training(arguments, message, data, quick
         quick(**arguments).fit(*data.table())
 
 
-@pytest.mark.parametrize("weights", [{"steps": 1}, {"two words": 1}, {"mine": -1}])
+@pytest.mark.parametrize("weights", [{"steps": 1}, {"two words": 1}, {"mine": -1}, {"lambda": 1}])
 def test_a_recipe_refuses_a_bad_weight(weights):
     with pytest.raises(ValueError, match=next(iter(weights))):
         replace(own_method.recipe, weights=weights)
+
+
+def test_a_setting_beats_the_plan_which_beats_the_defaults():
+    def sparsity(config, **plan):
+        plan |= {"steps": 1, "batch_size": 1, "learning_rate": 1}
+        return make_plan(config, plan, {}, Problem(2, 100, (3,), 1)).hyper.sparsity_weight
+
+    assert sparsity(Config()) == Config().sparsity_weight
+    assert sparsity(Config(), sparsity_weight=0.1) == 0.1
+    assert sparsity(Config(sparsity_weight=0.2), sparsity_weight=0.1) == 0.2
 
 
 def test_an_extra_term_acts_by_its_weight_which_is_traced(data, quick, tmp_path, monkeypatch):

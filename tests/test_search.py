@@ -77,6 +77,7 @@ def test_the_decoders_error_ranks_attempts_of_one_size_only():
     assert search.better(first, attempt(0.02, 1.02, error=0.004)) is not first
     assert search.better(first, attempt(0.015, 1.02, k=4, error=0.004)) is first
     assert search.better(first, attempt(0.02, 0.98, k=4)) is not first
+    assert search.better(first, attempt(0.001, 1.001, k=4)) is not first
 
 
 @pytest.mark.parametrize("contrast, kept", [(1.02, 1), (0.98, 0)])

@@ -94,6 +94,7 @@ def test_results_from_before_the_verdict_are_kept_and_pointed_out(module, tmp_pa
 def test_the_sweep_makes_the_runners_fit_with_sizing_repairs_and_verdict(module, tmp_path):
     """An idle intervention shrinks the network, and so few steps call for a repair."""
     flags = [*SWEEP[1:], "--d=2", "--targets=0,1,-1", "--mixing=waves", "--method=hybrid"]
+    flags += ["--fit_n_context=0"]
     flags = [flag for flag in flags if "grid" not in flag] + ["--seeds=2", "--first_seed=5"]
     flags += ["--config=steps=200,learning_rate=0.001,max_repairs=1"]
     swept = ["experiments.sweep", *flags, "--cpu_devices=1", "--grid=max_repairs=1,0"]
@@ -133,6 +134,7 @@ def test_own_pieces_and_any_setting_go_on_the_grid(module, tmp_path):
         ("--grid=learning_rat=1", "Did you mean 'learning_rate'"),
         ("--grid=steps=", "is empty"),
         ("--grid=encoder=mlp,conv", "needs images"),
+        ("--grid=fit_n_context=0,30", "cannot be recovered"),
         ("--grid=whiteness_weight=1", "Unknown setting"),
         ("--method=own_pieces:nothing", "Cannot find"),
         ("--out={folder}/file/below", "Cannot write"),

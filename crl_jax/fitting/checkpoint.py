@@ -22,9 +22,17 @@ Log = list[dict[str, np.ndarray]]
 
 def _code(run: "Run", params: Params) -> str:
     """Return what a user's own loss computes, so that an edit to it starts training afresh."""
-    network = run.network
-    arguments = params, jax.random.key(0), network.example(), run.plan.hyper
-    return str(jax.make_jaxpr(network.method.loss)(*arguments)) if run.own_code else ""
+    if not run.own_code:
+        return ""
+    example, hyper = run.network.example(), run.plan.hyper
+    traced = jax.make_jaxpr(run.network.method.loss)(params, jax.random.key(0), example, hyper)
+    # Its text gives only the shapes of the arrays that the loss closes over.
+    arrays = (jax.random.key_data(c) if _is_key(c) else c for c in traced.consts)
+    return str(traced) + str([hashlib.sha256(np.asarray(c).tobytes()).hexdigest() for c in arrays])
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _name(runs: Sequence["Run"], state: State) -> str:

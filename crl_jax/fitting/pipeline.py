@@ -9,7 +9,7 @@ from crl_jax.fitting.search import find_attempts
 from crl_jax.fitting.task import Task
 from crl_jax.metrics import match, mcc
 from crl_jax.model.generative import Model
-from crl_jax.model.reach import find_tolerance
+from crl_jax.model.reach import find_reach
 from crl_jax.verdict.finding import Case
 from crl_jax.verdict.judge import judge
 
@@ -41,7 +41,7 @@ def fit_steps(task: Task) -> Steps[Model]:
         architecture=best.architecture,
         params=params,
         observation=task.feed.observation,
-        tolerance=find_tolerance(best.network, params, structure.unmixing, np.vstack(best.held)),
+        reach=find_reach(best.network, params, structure.unmixing, np.vstack(best.held)),
         features=task.feed.source.names,
         stability=stability,
         diagnostics=judge(case),

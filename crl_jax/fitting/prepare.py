@@ -85,14 +85,18 @@ def check_suitability(arguments: dict[str, Any], images: bool, interventions: in
         )
 
 
-def _check_width(task: Task) -> None:
-    if task.recipe.searches or not task.recipe.trains:
-        least = task.n_latents or (1 if task.recipe.searches else task.interventions)
-        if (needed := least + (task.n_context or 0)) > math.prod(task.shape):
-            raise ValueError(
-                f"{needed} latents cannot be recovered from {math.prod(task.shape)} distinct, "
-                "varying features. Add features, or ask for fewer latents."
-            )
+def check_width(arguments: dict[str, Any], features: int, interventions: int) -> None:
+    """Check that there are as many distinct features as the dimensions asked for."""
+    recipe = find_recipe(arguments["method"])
+    d, context = arguments["n_latents"], arguments["n_context"]
+    if d == "auto":
+        d = 1 if recipe.searches else interventions
+    needed = d + (0 if context == "auto" else context)
+    if (recipe.searches or not recipe.trains) and needed > features:
+        raise ValueError(
+            f"{needed} latents cannot be recovered from {features} distinct, varying features. "
+            "Add features, or ask for fewer latents."
+        )
 
 
 def prepare(X: Any, env: Any, arguments: dict[str, Any]) -> Task:
@@ -123,7 +127,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any]) -> Task:
         config=config,
         seed=seed,
     )
-    _check_width(task)
+    check_width(arguments, math.prod(task.shape), task.interventions)
     for leak in task.leaks:
         warnings.warn(leak, stacklevel=3)
     return task

@@ -53,7 +53,7 @@ class Search:
         """Return a held-out loss by which attempts of one size are compared."""
         found, history = attempt.evidence, attempt.trained.history
         # Repairs change the weights of the loss, and with them the meaning of a method's score.
-        if "held_out_score" in history and not self.task.recipe.searches:
+        if "held_out_score" in history and self.task.recipe.repair is None:
             return float(np.nanmin(history["held_out_score"]))
         flaw, error = found.dimensions * found.flaw, (found.reconstruction or 0) + 1e-3
         return attempt.contrast + flaw + 0.5 * math.log(error)
@@ -63,8 +63,9 @@ class Search:
         if first.architecture.latents == second.architecture.latents:
             return min(first, second, key=self.cost)
         # A spare dimension always lowers the decoder's error, and flaws are measured in each
-        # attempt's own space. Only the contrast scores the same thing whatever the size.
-        return min(first, second, key=lambda attempt: attempt.contrast)
+        # attempt's own space. Only the contrast scores the same thing whatever the size. But it
+        # can be content with a fold, so a sound fit goes first.
+        return min(first, second, key=lambda one: (one.evidence.suspect, one.contrast))
 
     def repaired(self, attempt: Attempt) -> Steps[Attempt]:
         """Train again, differently, while that helps a fit that looks like a bad optimum."""

@@ -105,7 +105,7 @@ def migrate(old: Record) -> Record:
             "hidden": sizes["hidden"],
             "decoder_hidden": sizes["decoder_hidden"],
             "constants": _CONSTANTS,
-            "tolerance": None,
+            "reach": None,
             "weights": {_weight_name(path, custom): value for path, value in weights.items()},
         },
         "observation": _observation(old["scaler"]),

@@ -12,7 +12,7 @@ from crl_jax.discover.structure import Structure
 from crl_jax.latents.base import Latents
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
-from crl_jax.model.reach import draw_within_reach, round_trip
+from crl_jax.model.reach import Reach, draw_within_reach, round_trip
 from crl_jax.observations.base import Observation
 from crl_jax.recipes import Architecture, Recipe
 from crl_jax.verdict.diagnostics import Diagnostics
@@ -27,7 +27,7 @@ class Model:
     Attributes:
         arguments: The estimator's, as they were at the fit.
         labels: Of the environments, the control first.
-        tolerance: The gap past which `sample` draws a row again, if any: see `reach`.
+        reach: Where `sample` trusts the decoder. None is everywhere.
         features: The columns' names, if they had any.
         stability: (d, d).
         history: The training log, an array (blocks,) per name.
@@ -40,7 +40,7 @@ class Model:
     architecture: Architecture
     params: Params
     observation: Observation
-    tolerance: float | None
+    reach: Reach | None
     features: list[str] | None
     stability: np.ndarray
     diagnostics: Diagnostics
@@ -113,11 +113,11 @@ class Model:
                     "they cannot be combined. Choose one."
                 )
         rng, applied = np.random.default_rng(seed), list(chosen.values())
-        if self.tolerance is None:
+        if self.reach is None:
             return self._decode(self.latents.sample(rng, n, applied))
 
         def draw(rows: int) -> tuple[np.ndarray, np.ndarray]:
             h = self.latents.sample(rng, rows, applied)
             return round_trip(self.network, self.params, self.structure.unmixing, h)
 
-        return self.observation.inverse(draw_within_reach(draw, n, self.tolerance))
+        return self.observation.inverse(draw_within_reach(draw, n, self.reach))

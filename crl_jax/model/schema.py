@@ -11,6 +11,7 @@ from crl_jax.latents import LATENTS
 from crl_jax.model import format1
 from crl_jax.model.generative import Model
 from crl_jax.model.network import network_of
+from crl_jax.model.reach import Reach
 from crl_jax.model.weights import named_weights, params_from
 from crl_jax.nn.constants import Constants
 from crl_jax.observations import OBSERVATIONS
@@ -58,7 +59,7 @@ def to_record(model: Model) -> Record:
             "hidden": sizes.hidden,
             "decoder_hidden": sizes.decoder_hidden,
             "constants": sizes.constants._asdict(),
-            "tolerance": model.tolerance,
+            "reach": model.reach and model.reach._asdict(),
             "weights": named_weights(model.params, model.network),
         },
         "observation": _with_kind(model.observation, OBSERVATIONS),
@@ -140,7 +141,7 @@ def from_record(
         architecture=architecture,
         params=params,
         observation=observation,
-        tolerance=stored["tolerance"],
+        reach=stored["reach"] and Reach(**stored["reach"]),
         features=record["features"],
         stability=record["edge_stability"],
         diagnostics=Diagnostics(*(record["diagnostics"][name] for name in _DIAGNOSTICS)),

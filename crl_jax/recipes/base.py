@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from keyword import iskeyword
 from typing import Any, Literal, Self
 
 from crl_jax.config import SETTINGS
@@ -21,7 +22,7 @@ class Recipe:
     Attributes:
         name: For messages and the model file.
         plan: From a `Problem` to defaults for fields of `Config`: at least `steps`, `batch_size`
-            and `learning_rate`. A loss weight that it leaves out is 0.
+            and `learning_rate`. A loss weight that it leaves out is `Config`'s default, or 0.
         build: From an `Architecture` to a `Method` that also has `encode(params, x)`, from
             (rows, ...) to (rows, latents). With `decode(params, h)` it can generate rows.
         read: From a `Reading` to what `read_structure` or `given_structure` returns.
@@ -62,7 +63,7 @@ class Recipe:
         if not 0 < self.held_out <= 0.5:
             raise ValueError("held_out must be above 0 and at most 0.5.")
         for name, value in self.weights.items():
-            if not name.isidentifier() or name.startswith("_") or name in SETTINGS:
+            if not name.isidentifier() or iskeyword(name) or name[0] == "_" or name in SETTINGS:
                 raise ValueError(
                     f"{name!r} cannot name a weight. Choose a Python name that Config lacks."
                 )

@@ -7,6 +7,7 @@ import numpy as np
 
 from crl_jax.nn.images import appearance
 from crl_jax.recipes.start import Adjust, Start, overwrite
+from crl_jax.support.compilation import compiler_options
 
 _SHARPNESS = 16.0
 
@@ -21,7 +22,8 @@ def keypoint_start(given: Start) -> Adjust:
 def keypoint_features(given: Start, templates: np.ndarray) -> np.ndarray:
     """Return what `templates` find in a sample, (environments, rows, 3 * templates)."""
     sizes = given.architecture
-    locate = jax.jit(partial(sizes.body().apply, {"params": {"templates": templates}}))
+    apply = partial(sizes.body().apply, {"params": {"templates": templates}})
+    locate = jax.jit(apply, compiler_options=compiler_options())
     samples = (given.rows(e, 1024) for e in range(sizes.interventions + 1))
     return np.array([np.vstack([locate(part) for part in np.split(x, 16)]) for x in samples])
 

@@ -62,8 +62,10 @@ def make_plan(
     """Fill in what `config` leaves open, from a recipe's `defaults` and its own `weights`."""
     for name in defaults:
         check_setting(name, (*_PLANNED, *weights))
+    usual = {name: value for name, value in vars(Config()).items() if value is not None}
     given = {name: value for name in SETTINGS if (value := getattr(config, name)) is not None}
-    values: dict[str, Any] = {**_FALLBACK, **weights, **defaults, **given, **(config.weights or {})}
+    given = {name: value for name, value in given.items() if value != usual.get(name)}
+    values = {**_FALLBACK, **usual, **weights, **defaults, **given, **(config.weights or {})}
     if missing := {"steps", "batch_size", "learning_rate"} - values.keys():
         raise ValueError(f"The recipe's plan lacks {', '.join(sorted(missing))}.")
     rows = max(round(values["batch_size"] / problem.environments), 1)

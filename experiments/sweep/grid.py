@@ -42,8 +42,13 @@ def parse_grid(specs: Sequence[str]) -> dict[str, list[Any]]:
 def list_runs(grid: dict[str, list[Any]], methods: list[str], seeds: range) -> list[GridRun]:
     """Return every run, checked as far as that needs no data."""
     own, runs = fit_flags.own_weights(grid.get("method", methods)), []
+    known = ("method", *design_flags.FIELDS, *ARGUMENTS, *SETTINGS)
     for name in grid:
-        check_setting(name, ("method", *design_flags.FIELDS, *ARGUMENTS, *SETTINGS, *own))
+        check_setting(name, (*known, *own))
+        if name in known and name in own:
+            raise ValueError(
+                f"{name!r} is both a setting and a recipe's weight. Rename the weight."
+            )
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         changes = dict(point)
