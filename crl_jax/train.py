@@ -81,18 +81,28 @@ def step(
     The learning rate warms up, then falls along a cosine to 0 at `total_steps`. Batch statistics
     get no gradient: they follow the batch through the method's `encode` and `decode`.
     """
+    return _step(key, state, batch, method, hyper, _rate(hyper, state.steps, total_steps))
+
+
+def _rate(hyper: Hyper, steps: Array, total_steps: int | Array) -> Array:
+    done = (steps + 0.5) / total_steps
+    return hyper.learning_rate * _WARM_UP(done) * _COSINE(done)
+
+
+def _step(
+    key: Array, state: State, batch: Array, method: Method, hyper: Hyper, rate: Array
+) -> tuple[State, Info]:
     (loss, info), gradient = jax.value_and_grad(method.loss, has_aux=True)(
         state.params, key, batch, hyper
     )
     updates, optimizer = _OPTIMIZER.update(modes.spare_statistics(gradient), state.optimizer)
-    done = (state.steps + 0.5) / total_steps
     # These hold traced numbers and no state, so they are made anew for each step.
     finish = optax.chain(
         optax.add_decayed_weights(hyper.weight_decay, _kernels(state.params, False)),
         optax.add_decayed_weights(
             _DECODER_DECAY * hyper.weight_decay, _kernels(state.params, True)
         ),
-        optax.scale_by_learning_rate(hyper.learning_rate * _WARM_UP(done) * _COSINE(done)),
+        optax.scale_by_learning_rate(rate),
     )
     updates, _ = finish.update(updates, finish.init(state.params), state.params)
     params = optax.apply_updates(_with_new_statistics(state.params, key, batch, method), updates)
@@ -118,12 +128,14 @@ def block(
     keys = jax.random.wrap_key_data(bits[:, :key_size], impl=jax.random.key_impl(key))
     offsets = (bits[:, key_size:] >> 1).astype(jnp.int32).reshape(steps, environments, rows)
     indices = data.start[:, None] + jax.lax.rem(offsets, data.size[None, :, None])
+    # Inside the scan, XLA would copy the schedule into the loop over every weight.
+    rates = _rate(hyper, state.steps + jnp.arange(steps), total_steps)
 
-    def advance(state: State, drawn: tuple[Array, Array]) -> tuple[State, Info]:
+    def advance(state: State, drawn: tuple[Array, Array, Array]) -> tuple[State, Info]:
         batch = data.x.at[drawn[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return step(drawn[0], state, batch, method, hyper, total_steps)
+        return _step(drawn[0], state, batch, method, hyper, drawn[2])
 
-    state, infos = jax.lax.scan(advance, state, (keys, indices))
+    state, infos = jax.lax.scan(advance, state, (keys, indices, rates))
     return state, jax.tree.map(jnp.mean, infos)
 
 

@@ -42,8 +42,11 @@ class Pair(NamedTuple):
         return float(max(np.abs(gap).max() for gap in gaps))
 
 
+_truth = jax.jit(random_truth, static_argnums=1)
+
+
 def _draw(seed: int, intervention: str) -> tuple[Model, np.ndarray]:
-    truth = random_truth(jax.random.key(seed), Design(d=5, degree=1.5, intervention=intervention))
+    truth = _truth(jax.random.key(seed), Design(d=5, degree=1.5, intervention=intervention))
     return Model(*(np.array(part, float) for part in truth.scms)), np.array(truth.targets)
 
 

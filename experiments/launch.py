@@ -1,5 +1,6 @@
 """What every experiment's command line shares."""
 
+import gc
 import sys
 from collections.abc import Callable
 
@@ -35,6 +36,8 @@ def launch(main: Callable[[], None], prepare: Callable[[], None] = lambda: None)
                 )
             process.choose_platform(FLAGS.platform)
             process.use_compilation_cache()
+            # Tracing sets off collections, and each would walk all that the imports made.
+            gc.freeze()
             prepare()
             process.require_platform(FLAGS.platform)
             main()

@@ -1,9 +1,11 @@
 """One fit on simulated data, through the public estimator, scored against the truth."""
 
+import inspect
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,21 @@ import numpy as np
 
 from crl_jax import CausalRepresentation, Config, metrics
 from crl_jax.simulate import Design, Simulation, simulate, simulate_balls
+from crl_jax.support.compilation import compiler_options
 from experiments.fits import Fit
 from experiments.own_code import resolve
 from experiments.results import Record, Results
 
 
+@cache
+def _simulator() -> Callable[..., Simulation]:
+    """The same data as `simulate` gives, in under half the time to compile."""
+    return jax.jit(inspect.unwrap(simulate), static_argnums=1, compiler_options=compiler_options())
+
+
 @lru_cache(maxsize=1)
 def simulated(design: Design, seed: int) -> Simulation:
-    return simulate(jax.random.key(seed), design)
+    return _simulator()(jax.random.key(seed), design)
 
 
 def declared(design: Design) -> str:

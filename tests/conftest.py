@@ -2,44 +2,38 @@ import fcntl
 import gc
 import os
 import pickle
+from importlib.metadata import version
 from pathlib import Path
 
-import jax
-import numpy as np
-import pandas as pd
 import pytest
 from processes import Launcher
-from threadpoolctl import threadpool_limits
 
-from crl_jax import CausalRepresentation, Config
-from crl_jax.simulate import Design, simulate
-from crl_jax.support.process import use_compilation_cache
-
-LABELS = np.array(["untreated", "<b>", "=1+1", "NA"])
+# Fixtures import the libraries themselves. The process that only starts the workers needs none,
+# and a worker's must be loaded after it has its core.
+LABELS = ["untreated", "<b>", "=1+1", "NA"]
 
 
 def pytest_configure():
     """Runs before JAX starts, here and in the commands that tests launch."""
-    # Tracing makes millions of objects, and each collection would walk all that imports made.
-    gc.freeze()
+    # Tracing makes millions of objects, and collecting them often is slow.
     gc.set_threshold(50_000)
     # Most programs here run once, so compiling is what takes the time. The product's training
     # programs set their own level. Workers inherit these flags.
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) is None:
         flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
-        flags += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+        flags += ["--xla_cpu_use_fusion_emitters=false"] * version("jax").startswith("0.10.")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()
     elif hasattr(os, "sched_setaffinity"):
         # Thread pools that share cores spend much of them on waiting.
         cores, workers = sorted(os.sched_getaffinity(0)), os.environ["PYTEST_XDIST_WORKER_COUNT"]
         own = cores[int(worker.removeprefix("gw")) :: int(workers)] or cores
         os.sched_setaffinity(0, own)
-        threadpool_limits(len(own))
 
 
 def pytest_collection_modifyitems(items):
     """Start with the longest files, so that the workers end together."""
     longest = ["test_sweep", "test_estimator", "test_real_data", "test_images", "test_experiments"]
+    longest += ["test_docs", "test_contracts", "test_own_pieces", "test_pure_layer", "test_cli"]
     items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
 
 
@@ -52,6 +46,9 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(shared_folder):
+    from crl_jax.support.process import use_compilation_cache
+
+    gc.freeze()
     os.environ["CRL_JAX_CACHE"] = str(shared_folder / "cache")
     use_compilation_cache()
 
@@ -74,17 +71,26 @@ def once(shared_folder):
 
 @pytest.fixture(scope="session")
 def data():
+    import jax
+
+    from crl_jax.simulate import Design, simulate
+
     return simulate(jax.random.key(0), Design(d=3, dim_x=12, n=2000, mixing="waves"))
 
 
 @pytest.fixture(scope="session")
 def table(data):
+    import numpy as np
+    import pandas as pd
+
     x, env = data.table()
-    return pd.DataFrame(x, columns=[f"f{j}" for j in range(12)]), LABELS[env]
+    return pd.DataFrame(x, columns=[f"f{j}" for j in range(12)]), np.array(LABELS)[env]
 
 
 @pytest.fixture(scope="session")
 def model(table, once):
+    from crl_jax import CausalRepresentation
+
     return once(
         "model", lambda: CausalRepresentation(control="untreated", random_state=0).fit(*table)
     )
@@ -96,6 +102,7 @@ def quick():
 
     Steps come in blocks of 200, so any multiple of that shares one compilation.
     """
+    from crl_jax import CausalRepresentation, Config
 
     def build(steps=200, config=None, **arguments):
         settings = Config(**{"steps": steps, "max_repairs": 0} | (config or {}))

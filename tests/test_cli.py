@@ -73,7 +73,9 @@ def test_the_report_in_a_browser(fitted):
 
 
 def test_simulated_data_fits_and_divergence_leaves_nothing(tmp_path, capsys):
-    assert main(["simulate", "--d=2", "--n=300", "--mixing=linear", f"--out={tmp_path}"]) == 0
+    # Shapes that other tests compile too.
+    flags = ["--d=3", "--dim_x=12", "--n=2000", "--mixing=linear"]
+    assert main(["simulate", *flags, f"--out={tmp_path}"]) == 0
     command = ["fit", str(tmp_path / "data.csv"), f"--out={tmp_path / 'fit'}", "--n_restarts=1"]
     assert main([*command, "--config=steps=200,learning_rate=1e30"]) == 1
     assert "diverged" in capsys.readouterr().err and not (tmp_path / "fit").exists()

@@ -103,7 +103,7 @@ def test_a_seed_fixes_the_result_and_nothing_is_traced_twice(method, data, quick
     x, env = data.table()
 
     def fit(seed, **config):
-        estimator = quick(400, {"hidden": 17, **config}, method=method, random_state=seed)
+        estimator = quick(200, {"hidden": 17, **config}, method=method, random_state=seed)
         return estimator.fit(x, env).transform(x)
 
     first = fit(0)

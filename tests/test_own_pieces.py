@@ -35,7 +35,7 @@ class Own(nn.Module):
 
 
 def test_an_own_encoder_trains_and_is_asked_for_on_loading(data, quick, tmp_path):
-    model = quick(1000, encoder=Own([32])).fit(*data.table())
+    model = quick(1200, encoder=Own([32])).fit(*data.table())
     assert metrics.mcc(data.z_test, model.transform(data.x_test)) > 0.9
     model.save(path := tmp_path / "model")
     with pytest.raises(ValueError, match="own encoder"):

@@ -118,10 +118,12 @@ def test_images_get_all_the_context_latents_asked_for():
     assert search.sizes == [43]
 
 
-def test_context_that_a_table_has_no_room_for_draws_a_warning(data, quick):
-    x, env = data.table()
-    with pytest.warns(UserWarning, match="n_context=2, but"):
-        quick(n_latents="auto", n_context=2).fit(x[:, :3], env)
+def test_context_that_a_table_has_no_room_for_draws_a_warning(monkeypatch):
+    search = Scripted([attempt(k=4)], shape=(4,), n_context=2, n_restarts=1)
+    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda task: search)
+    with pytest.warns(UserWarning, match="n_context=2, but.*room for 1"):
+        run_alone(find_attempts(search.task))
+    assert search.sizes == [4]
 
 
 @pytest.mark.parametrize("method", ["hybrid", "contrastive"])

@@ -16,9 +16,8 @@ from crl_jax.simulate import (
 
 
 def test_random_dags_are_acyclic_with_the_expected_edges():
-    graphs = np.asarray(
-        jax.vmap(lambda k: random_dag(k, 10))(jax.random.split(jax.random.key(0), 400))
-    )
+    draw = jax.jit(jax.vmap(lambda k: random_dag(k, 10)))
+    graphs = np.asarray(draw(jax.random.split(jax.random.key(0), 400)))
     assert all(nx.is_directed_acyclic_graph(nx.DiGraph(graph != 0)) for graph in graphs)
     assert (graphs != 0).sum((1, 2)).mean() == pytest.approx(20, abs=4 * 3.33 / 20)
     weights = graphs[graphs != 0]
@@ -30,9 +29,8 @@ def test_random_dags_are_acyclic_with_the_expected_edges():
 @pytest.mark.parametrize("kind, scale", [("perfect", 0), ("imperfect", 0.5), ("shift", 1)])
 def test_environments_have_the_closed_form_moments(kind, scale):
     n = 40_000
-    data = simulate(
-        jax.random.key(1), Design(d=5, dim_x=5, n=n, mixing="linear", intervention=kind)
-    )
+    design = Design(d=5, dim_x=5, n=n, mixing="linear", intervention=kind)
+    data = jax.device_get(simulate(jax.random.key(1), design))
     assert sorted(data.truth.targets.tolist()) == list(range(5))
     for e, target in enumerate([None, *data.truth.targets.tolist()]):
         scm, weights = data.truth.scm(e), np.array(data.truth.adjacency, float)
@@ -42,7 +40,7 @@ def test_environments_have_the_closed_form_moments(kind, scale):
             assert (scm.variance == data.truth.scm(0).variance).sum() == 4 + (kind == "shift")
         effects = np.linalg.inv(np.eye(5) - weights)
         mean, cov = scm.mean @ effects, effects.T @ np.diag(scm.variance) @ effects
-        np.testing.assert_allclose(moments(scm)[1], cov, atol=1e-4)
+        np.testing.assert_allclose(jax.jit(moments)(scm)[1], cov, atol=1e-4)
         sd = np.sqrt(np.diag(cov))
         assert (np.abs(data.z[e].mean(0) - mean) < 4.5 * sd / n**0.5).all()
         assert (np.abs(np.cov(data.z[e].T) - cov) < 4.5 * np.outer(sd, sd) * (2 / n) ** 0.5).all()
@@ -58,7 +56,7 @@ def test_vmap_agrees_with_single_calls_and_noise_has_its_size():
 
 
 def test_mlp_mixing_has_the_papers_layers():
-    (layers,) = random_mixing(jax.random.key(0), "mlp", 4, 7).args
+    (layers,) = jax.jit(lambda key: random_mixing(key, "mlp", 4, 7))(jax.random.key(0)).args
     assert [w.shape for w, _ in layers] == [(4, 512), *[(512, 512)] * 3, (512, 7)]
     assert all(0.95 < np.abs(w).max() * len(w) ** 0.5 <= 1 for w, _ in layers)
 
