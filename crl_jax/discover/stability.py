@@ -47,7 +47,7 @@ def stability_of_given_edges(
     rng, probe = np.random.default_rng(seed), reading.groups[0][:1000]
     latents, kept = structure.latents(probe), np.zeros(structure.adjacency.shape)
     for _ in range(_RESAMPLES):
-        drawn = [rows[rng.integers(len(rows), size=len(rows))] for rows in reading.groups]
+        drawn = [rows.take(rng.integers(len(rows), size=len(rows)), 0) for rows in reading.groups]
         again = read(reading.of_rows(drawn))
         ours, theirs = match(latents, again.latents(probe))
         kept[np.ix_(ours, ours)] += again.adjacency[np.ix_(theirs, theirs)] != 0

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from crl_jax.methods.base import Hyper, Info, Params, per_row
@@ -28,10 +27,8 @@ def pairwise_cross_entropy(log_odds: Array) -> Array:
     """Average each head's binary cross-entropy, given log-odds (d + 1, rows, d)."""
 
     def one_head(control: Array, intervened: Array, head: Array) -> Array:
-        entropy = optax.sigmoid_binary_cross_entropy
-        return (
-            entropy(control, jnp.zeros(1)).mean() + entropy(intervened @ head, jnp.ones(1)).mean()
-        )
+        # With fixed labels, optax's binary cross-entropy does twice the work: 5% of a CPU's step.
+        return nn.softplus(control).mean() + nn.softplus(-intervened @ head).mean()
 
     heads = jnp.eye(log_odds.shape[-1])
     with jax.default_matmul_precision("highest"):
