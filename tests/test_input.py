@@ -86,7 +86,8 @@ def test_sparse_rows_scale_like_dense_ones_and_back(normalize):
 
 
 def test_a_wide_sparse_table_is_projected_without_being_made_dense(monkeypatch):
-    x, sizes = sparse.random_array((3000, 1500), density=0.02, format="csr", rng=0), []
+    rng, sizes = np.random.default_rng(0), []
+    x = sparse.random_array((3000, 1500), density=0.02, format="csr", random_state=rng)
     toarray = sparse.csr_array.toarray
     monkeypatch.setattr(
         sparse.csr_array, "toarray", lambda a: sizes.append(a.shape[0]) or toarray(a)
