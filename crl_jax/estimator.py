@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from crl_jax.config import Config, with_settings
 from crl_jax.data.environments import Label
+from crl_jax.data.given import Given
 from crl_jax.fitting.pipeline import fit_steps
 from crl_jax.fitting.prepare import prepare, seed_of
 from crl_jax.fitting.scheduler import Steps, run_alone
@@ -21,6 +22,7 @@ from crl_jax.support.arguments import check_integer
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
@@ -33,12 +35,13 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     Args:
         method: "hybrid", "contrastive" (the paper's), "vae", "linear", or a `Recipe`.
-        control: The control's label. It may be left out if the labels are integers with a 0.
+        control: The control's label, or a list of labels to pool. It may be left out if the labels
+            are integers with a 0.
         intervention: "perfect" or "imperfect". It is an assumption that the data cannot confirm.
         mechanisms: The latent model. "auto" and "linear" are both the paper's.
         n_latents: "auto" finds which interventions share a target and which do nothing.
         n_context: Latents that no intervention touches.
-        normalize: None, "log" for log(1 + x), or "counts" to equalise row totals before that.
+        normalize: None, "log" for log(1 + x), or "counts" for raw counts, with their noise.
         encoder: "auto", "mlp", "conv", "keypoint", or a Flax module from (rows, ...) to
             (rows, any width). A linear map to the latents is put after it.
         n_restarts: Networks to train. The best on held-out rows is kept.
@@ -47,14 +50,19 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     Attributes:
         environments_: The interventions' labels, sorted.
-        latent_names_: Each latent's name: its interventions, joined by "+".
-        targets_: Each intervention's column of `transform`, or None if it does nothing.
+        latent_names_: Each latent's name: its strongest interventions, joined by "+".
+        targets_: Each intervention's column of `transform`, or None if it moves none.
+        target_matrix_: (interventions, d), true where an intervention hits a latent.
+        effects_: A DataFrame with a row per intervention: `rows`, `effect` in standard deviations
+            of the control, `q_value`, and the share of rows `responding`.
+        loadings_: A DataFrame, features by latents: a feature's mean change, after `normalize`,
+            per standard deviation of the latent in the control.
         adjacency_: (d, d), a DAG. [i, j] is the weight of the edge i -> j, 0 for none.
         edge_scores_: (d, d), non-negative, without unit. A rejected edge keeps the score that it
             failed with, and the hybrid gives 0 to one against its causal order.
         edge_stability_: (d, d), the share of resamples and restarts that keep each edge.
         graph_: A `networkx.DiGraph` over `latent_names_`.
-        diagnostics_: The verdict and its reasons.
+        diagnostics_: The verdict on the whole and on each claim, and the reasons.
         history_: The training log, an array per name.
     """
 
@@ -62,7 +70,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         self,
         *,
         method: str | Recipe = "hybrid",
-        control: Label | None = None,
+        control: Label | Sequence[Label] | None = None,
         intervention: str = "perfect",
         mechanisms: str = "auto",
         n_latents: int | Literal["auto"] = "auto",
@@ -85,19 +93,41 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         self.config = config
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, env: Any = None) -> Self:
-        """Fit to `X`, (rows, features) or (rows, height, width, channels).
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        env: Any = None,
+        covariates: Any = None,
+        size: Any = None,
+        layer: str | None = None,
+    ) -> Self:
+        """Fit to `X`: (rows, features), (rows, height, width, channels) or an AnnData.
+
+        With an AnnData, `env`, `covariates` and `size` may be names of `obs` columns. Later calls
+        on an AnnData fall back on those names.
 
         Args:
             y: Serves as `env` only when that is absent.
             env: (rows,), each row's environment, as strings or integers.
+            covariates: A DataFrame of what to remove. Categorical and text columns are batches,
+                and the others are numeric.
+            size: (rows,), each row's total count, when `X` holds only some of the genes.
+            layer: Of an AnnData, or "raw".
 
         Raises:
             ValueError: For bad input.
             DivergenceError: If training diverged.
         """
-        task = prepare(X, y if env is None else env, self._arguments())
+        more = {"covariates": covariates, "size": size, "layer": layer}
+        task = prepare(X, y if env is None else env, self._arguments(), **more)
         return self._adopt(run_alone(fit_steps(task)))
+
+    def fit_transform(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:
+        """Fit, and return the latents (rows, d) of the same rows. It takes what `fit` takes."""
+        same = {name: more[name] for name in ("covariates", "size", "layer") if name in more}
+        return self.fit(X, y, **more).transform(X, **same)
 
     def _fit_steps(self, X: Any, env: Any) -> Steps[Self]:
         """The same fit, for a scheduler that trains the networks of many fits together."""
@@ -157,13 +187,67 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             )
         return graph
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Return the latents (rows, d). A DataFrame's columns are matched by name."""
-        return self._model.transform(X)
+    @property
+    def target_matrix_(self) -> np.ndarray:
+        structure = self._model.structure
+        return structure.targets[:, None] == np.arange(structure.d)
 
-    def log_odds(self, X: Any) -> np.ndarray:
+    @property
+    def effects_(self) -> "pd.DataFrame":
+        from crl_jax.model.tables import effects_table
+
+        return effects_table(self._model)
+
+    @property
+    def loadings_(self) -> "pd.DataFrame":
+        from crl_jax.model.tables import loadings_table
+
+        return loadings_table(self._model)
+
+    def transform(
+        self, X: Any, *, covariates: Any = None, size: Any = None, layer: str | None = None
+    ) -> np.ndarray:
+        """Return the latents (rows, d). Named columns are matched by name."""
+        return self._model.transform(Given(X, None, covariates, size, layer))
+
+    def log_odds(
+        self, X: Any, *, covariates: Any = None, size: Any = None, layer: str | None = None
+    ) -> np.ndarray:
         """Return (rows, interventions): each of `environments_` against the control."""
-        return self._model.log_odds(X)
+        return self._model.log_odds(Given(X, None, covariates, size, layer))
+
+    def responded(
+        self,
+        X: Any,
+        env: Any = None,
+        *,
+        covariates: Any = None,
+        size: Any = None,
+        layer: str | None = None,
+    ) -> np.ndarray:
+        """Return (rows,): the probability that each row's intervention took hold.
+
+        It is 0 in the control and without a target, and NaN in a group that was set aside.
+        """
+        return self._model.latents_and_responses(Given(X, env, covariates, size, layer))[1]
+
+    def annotate(
+        self,
+        adata: Any,
+        *,
+        env: Any = None,
+        covariates: Any = None,
+        size: Any = None,
+        layer: str | None = None,
+    ) -> None:
+        """Write the results into an AnnData.
+
+        They go to `obsm["X_crl"]`, `varm["crl_loadings"]` and `uns["crl"]`, and where the labels
+        are known, to `obs["crl_responded"]`.
+        """
+        from crl_jax.model.tables import annotate
+
+        annotate(self._model, Given(adata, env, covariates, size, layer))
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
         """Decode latents (rows, d) into the units of X, with context latents at their mean."""
@@ -171,18 +255,30 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     def sample(
         self, n: int, interventions: Sequence[Label] | None = None, random_state: Seed = None
-    ) -> np.ndarray:
+    ) -> "np.ndarray | pd.DataFrame":
         """Generate `n` rows of X under all of `interventions` at once. None gives the control.
 
-        The rows carry no measurement noise. A draw that lies beyond what a table's decoder has
-        learned is drawn again, with a warning if many are.
+        Counts come with their noise, and other rows without. A row escapes an intervention as
+        often as the fitted ones did. A draw that lies beyond what a table's decoder has learned is
+        drawn again, with a warning if many are.
+
+        Returns:
+            An array. After a fit on an AnnData, or `set_output(transform="pandas")`, a DataFrame
+            with the features' names.
         """
         check_integer("n", n, 1)
         if isinstance(interventions, str | int):
             raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
         chosen = () if interventions is None else interventions
         legacy = isinstance(random_state, np.random.RandomState)
-        return self._model.sample(n, chosen, seed_of(random_state) if legacy else random_state)
+        model = self._model
+        rows = model.sample(n, chosen, seed_of(random_state) if legacy else random_state)
+        wanted = getattr(self, "_sklearn_output_config", {}).get("transform") == "pandas"
+        if rows.ndim > 2 or (model.keys is None and not wanted):
+            return rows
+        import pandas as pd
+
+        return pd.DataFrame(rows, columns=model.features)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of `transform`."""

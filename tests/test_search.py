@@ -35,7 +35,7 @@ class Scripted(Search):
     def __init__(self, script, interventions=3, max_repairs=2, **changes):
         given = {"shape": (10,), "is_table": True, "n_context": None, "n_latents": None} | changes
         config, recipe = Config(max_repairs=max_repairs), RECIPES["hybrid"]
-        task = SimpleNamespace(config=config, recipe=recipe, interventions=interventions, **given)
+        task = SimpleNamespace(config=config, recipe=recipe, room=interventions, **given)
         super().__init__(task)
         self.script, self.sizes = iter(script), []
 
@@ -108,7 +108,7 @@ def test_a_restart_that_needs_a_repair_does_not_displace_a_sound_fit(monkeypatch
         return [folded, better]
 
     search.more = more
-    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda task: search)
+    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda task, trained: search)
     assert run_alone(find_attempts(search.task)) == [better, sound, folded]
 
 
@@ -120,7 +120,7 @@ def test_images_get_all_the_context_latents_asked_for():
 
 def test_context_that_a_table_has_no_room_for_draws_a_warning(monkeypatch):
     search = Scripted([attempt(k=4)], shape=(4,), n_context=2, n_restarts=1)
-    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda task: search)
+    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda task, trained: search)
     with pytest.warns(UserWarning, match="n_context=2, but.*room for 1"):
         run_alone(find_attempts(search.task))
     assert search.sizes == [4]

@@ -1,13 +1,13 @@
 """Which row belongs to which environment, and which rows are held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 MIN_ROWS = 30
-MAX_ENVIRONMENTS = 257
+MAX_ENVIRONMENTS = 50_000
 Label = str | int
 
 
@@ -16,12 +16,28 @@ class Environments:
     """The control, then the interventions in sorted order.
 
     Attributes:
-        labels: One per environment.
+        labels: One per environment. A pooled control goes by the first of its labels.
         rows: Each environment's row numbers, ascending.
+        controls: The rows of each label that is pooled into the control.
+        aside: The number of rows of each label that has too few to be fitted.
     """
 
     labels: list[Label]
     rows: list[np.ndarray]
+    controls: dict[Label, np.ndarray] = field(default_factory=dict)
+    aside: dict[Label, int] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(rows) for rows in self.rows])
+
+    def thinned(self, most: int) -> "Environments":
+        """Return the same environments with at most `most` rows each, evenly spaced."""
+        rows = [own[:: -(-len(own) // most)] for own in self.rows]
+        controls = {label: np.intersect1d(own, rows[0]) for label, own in self.controls.items()}
+        return replace(
+            self, rows=rows, controls={k: own for k, own in controls.items() if len(own)}
+        )
 
     def split(
         self, fraction: float, rng: np.random.Generator
@@ -45,7 +61,8 @@ def as_label(value: Any) -> Label:
     )
 
 
-def _encode(env: Any, n_rows: int) -> tuple[list[Label], np.ndarray]:
+def encode_labels(env: Any, n_rows: int) -> tuple[list[Label], np.ndarray]:
+    """Return the distinct labels, and each row's place among them (rows,)."""
     # NumPy would turn a list of integers and strings into strings without a word.
     values = np.asarray(env, dtype=object if isinstance(env, list | tuple) else None)
     if values.shape not in ((n_rows,), (n_rows, 1)):
@@ -64,34 +81,47 @@ def _encode(env: Any, n_rows: int) -> tuple[list[Label], np.ndarray]:
     return labels, codes
 
 
+def control_labels(control: Any) -> list[Label]:
+    """Return the labels that the estimator's `control` names, be it one or several."""
+    several = np.iterable(control) and not isinstance(control, str | bytes)
+    given = list(control) if several else [0 if control is None else control]
+    if not given:
+        raise ValueError("control is an empty list. Give at least one label.")
+    labels = list(dict.fromkeys(map(as_label, given)))
+    return sorted(labels, key=str) if isinstance(control, set | frozenset) else labels
+
+
 def index_environments(env: Any, control: Any, n_rows: int) -> Environments:
     """Check the labels of `n_rows` rows, and group the rows by them."""
     if env is None:
         raise ValueError("fit needs each row's environment: call fit(X, env=labels).")
-    labels, codes = _encode(env, n_rows)
+    labels, codes = encode_labels(env, n_rows)
     shown = ", ".join(map(repr, sorted(labels)[:8])) + (", …" if len(labels) > 8 else "")
-    if len(labels) < 2:
+    if len(labels) > MAX_ENVIRONMENTS:
+        raise ValueError(
+            f"There are {len(labels):,} environments, past the limit of {MAX_ENVIRONMENTS:,}. "
+            "Check that the labels name conditions, or merge some."
+        )
+    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    groups, names = dict(zip(labels, parts, strict=True)), control_labels(control)
+    if len(labels) < 2 or set(labels) <= set(names):
         raise ValueError(
             f"There is a single environment, {shown}. A control and at least one intervention "
             "are needed."
         )
-    if len(labels) > MAX_ENVIRONMENTS:
-        raise ValueError(
-            f"There are {len(labels):,} environments, past the limit of {MAX_ENVIRONMENTS}. "
-            "Check that the labels name conditions, or merge some."
-        )
-    if control is None and 0 not in labels:
+    if control is None and 0 not in groups:
         raise ValueError(f"Say which label is the control, with control=. The labels are {shown}.")
-    control = as_label(0 if control is None else control)
-    if control not in labels:
-        raise ValueError(f"The control {control!r} is not among the labels: {shown}.")
-    counts = np.bincount(codes)
-    if (counts < MIN_ROWS).any():
+    if missing := [name for name in names if name not in groups]:
+        raise ValueError(f"The control {missing[0]!r} is not among the labels: {shown}.")
+    controls = {name: groups.pop(name) for name in names}
+    pooled = np.sort(np.concatenate(list(controls.values())))
+    aside = {label: len(groups[label]) for label in sorted(groups) if len(groups[label]) < MIN_ROWS}
+    kept = sorted(groups.keys() - aside.keys())
+    if len(pooled) < MIN_ROWS or not kept:
         raise ValueError(
-            f"Too few rows per environment: {(counts < MIN_ROWS).sum()} of {len(labels)} have "
-            f"fewer than {MIN_ROWS} ({labels[counts.argmin()]!r} has {counts.min()}). Drop or "
-            "merge them, or use single measurements instead of averages. Good fits take hundreds."
+            f"Too few rows per environment: the control and at least one intervention need "
+            f"{MIN_ROWS}. The control has {len(pooled)}, and the largest intervention "
+            f"{max(map(len, groups.values()))}. Merge labels, or use single measurements instead "
+            "of averages. Good fits take hundreds."
         )
-    groups = np.split(np.argsort(codes, kind="stable"), counts.cumsum()[:-1])
-    order = sorted(range(len(labels)), key=lambda i: (labels[i] != control, labels[i]))
-    return Environments([labels[i] for i in order], [groups[i] for i in order])
+    return Environments([names[0], *kept], [pooled, *(groups[k] for k in kept)], controls, aside)

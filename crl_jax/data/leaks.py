@@ -5,15 +5,19 @@ import numpy as np
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
 
+# A leak shows in every environment, so a few of them tell as much as all.
+_PROBED = 24
+
 
 def leak_warnings(source: Source, environments: Environments) -> list[str]:
     """Warn of columns that count up through the rows, or that are constant in each environment."""
     if source.is_images:
         return []
     p = source.shape[1]
-    low, high = np.empty((2, len(environments.rows), p))
+    groups = environments.rows[:: -(-len(environments.rows) // _PROBED)]
+    low, high = np.empty((2, len(groups), p))
     counts_up = np.ones(p, bool)
-    for e, rows in enumerate(environments.rows):
+    for e, rows in enumerate(groups):
         spread = np.unique(rows[np.linspace(0, len(rows) - 1, 200).astype(int)])
         x = np.concatenate(list(source.blocks(spread))).astype(float)
         low[e], high[e], steps = x.min(0), x.max(0), np.diff(x, axis=0)

@@ -1,6 +1,8 @@
 """Rows from whatever holds them, read in blocks."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ MAX_FEATURES = 100_000
 MAX_PIXELS = 4096**2
 MAX_CHANNELS = 16
 _BLOCK_VALUES = 1 << 21
+_SPARSE_BLOCK = 1024
 
 
 class Source:
@@ -19,13 +22,20 @@ class Source:
     Attributes:
         shape: (rows, features) or (rows, height, width, channels).
         names: The columns' names, if `X` has them and they are text.
+        size: (rows,), each row's total count, if the user gave it.
+        design: (rows, columns), sparse: the encoded covariates, if there are any.
     """
 
-    def __init__(self, X: Any, columns: list[str] | None = None) -> None:
-        """With `columns`, a DataFrame's columns are picked by those names."""
-        self.names: list[str] | None = (
-            getattr(X, "feature_names", None) if not hasattr(X, "iloc") else None
-        )
+    def __init__(
+        self, X: Any, columns: list[str] | None = None, names: list[str] | None = None
+    ) -> None:
+        """With `columns`, those of a DataFrame, or of an `X` with `names`, are picked by name."""
+        self.names = names or (None if hasattr(X, "iloc") else getattr(X, "feature_names", None))
+        self.size: np.ndarray | None = None
+        self.design: Any = None
+        self._picked = None
+        if names and columns and names != columns:
+            self._picked, self.names = _places(names, columns), columns
         if hasattr(X, "iloc") and hasattr(X, "columns"):
             X = self._from_frame(X, columns)
         if sparse.issparse(X):
@@ -37,6 +47,8 @@ class Source:
         elif isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(float), np.nan)
         self._data, self.shape = X, tuple(map(int, X.shape))
+        if self._picked is not None:
+            self.shape = (self.shape[0], len(self._picked))
         self.dtype = np.dtype(X.dtype)
         if self.dtype.kind not in "biuf":
             raise ValueError(f"X must hold real numbers, not {self.dtype}.")
@@ -49,9 +61,7 @@ class Source:
             raise ValueError(f"Two columns are named {twice!r}. Rename or drop one.")
         named = all(isinstance(name, str) for name in frame.columns)
         if columns is not None and named:
-            if missing := [name for name in columns if name not in frame.columns]:
-                raise ValueError(f"X lacks columns that the model was fitted on: {missing[:5]}.")
-            frame = frame[columns]
+            frame = frame.iloc[:, _places(list(frame.columns), columns)]
         for name, dtype in frame.dtypes.items():
             if dtype.kind not in "biuf":
                 raise ValueError(f"Column {name!r} holds {dtype}, not numbers. Drop or convert it.")
@@ -69,28 +79,67 @@ class Source:
         """Name a column for a message."""
         return repr(self.names[index]) if self.names else str(index)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        """Return the rows from `start` to `stop`, dense and finite."""
-        rows = self._data[start:stop]
-        rows = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
-        if rows.shape != (stop - start, *self.shape[1:]):
+    @cached_property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self._data[0:1])
+
+    def _take(self, which: slice | np.ndarray, at: np.ndarray, keep_sparse: bool) -> Any:
+        rows = self._data[which]
+        rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
+        if self._picked is not None:
+            rows = rows[:, self._picked]
+        if rows.shape != (len(at), *self.shape[1:]):
             raise ValueError(f"X has the shape {self.shape}, but its rows came as {rows.shape}.")
+        if sparse.issparse(rows):
+            if keep_sparse and np.isfinite(rows.data).all():
+                return rows if rows.has_canonical_format else rows.tocoo().tocsr()
+            rows = rows.toarray()
         if rows.dtype.kind == "f" and not np.isfinite(rows).all():
             place = np.argwhere(~np.isfinite(rows))[0]
             kind = "a missing value (NaN)" if np.isnan(rows[tuple(place)]) else "an infinite value"
             where = "" if self.is_images else f", column {self.column(place[1])}"
-            raise ValueError(f"X has {kind} in row {start + place[0]}{where}. Drop or replace it.")
+            raise ValueError(f"X has {kind} in row {at[place[0]]}{where}. Drop or replace it.")
         return rows
 
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Return the rows from `start` to `stop`, dense and finite."""
+        return self._take(slice(start, stop), np.arange(start, stop), False)
+
+    def numbered(
+        self, rows: np.ndarray | None = None, keep_sparse: bool = False
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield all rows, or the sorted `rows`, a few megabytes at a time, after their numbers."""
+        block = max(self.block, _SPARSE_BLOCK) if keep_sparse and self.is_sparse else self.block
+        if rows is None or len(rows) == 0:
+            for start in range(0, self.shape[0] if rows is None else 0, block):
+                at = np.arange(start, min(start + block, self.shape[0]))
+                yield at, self._take(slice(start, start + len(at)), at, keep_sparse)
+        elif type(self._data) is np.ndarray or sparse.issparse(self._data):
+            for start in range(0, len(rows), block):
+                at = rows[start : start + block]
+                yield at, self._take(at, at, keep_sparse)
+        else:
+            breaks = (np.diff(rows // block) > 0) | (np.diff(rows) > block // 8 + 1)
+            for at in np.split(rows, np.flatnonzero(breaks) + 1):
+                first, stop = int(at[0]), int(at[-1]) + 1
+                run = self._take(slice(first, stop), np.arange(first, stop), keep_sparse)
+                yield at, run[at - first]
+
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-        """Yield all rows, or the sorted `rows`, a few megabytes at a time."""
-        if rows is None:
-            for start in range(0, self.shape[0], self.block):
-                yield self.read(start, min(start + self.block, self.shape[0]))
-            return
-        breaks = (np.diff(rows // self.block) > 0) | (np.diff(rows) > self.block // 8 + 1)
-        for run in np.split(rows, np.flatnonzero(breaks) + 1):
-            yield self.read(int(run[0]), int(run[-1]) + 1)[run - run[0]]
+        """Yield the dense blocks of `numbered` alone."""
+        return (block for _, block in self.numbered(rows))
+
+
+def _places(names: list[str], wanted: list[str]) -> np.ndarray:
+    places, counts = {name: place for place, name in enumerate(names)}, Counter(names)
+    if missing := [name for name in wanted if name not in places]:
+        raise ValueError(f"X lacks columns that the model was fitted on: {missing[:5]}.")
+    if twice := [name for name, n in Counter(wanted).items() if max(n, counts[name]) > 1]:
+        raise ValueError(
+            f"Two columns are named {twice[0]!r}, so they cannot be matched by name. Pass the "
+            "columns in the order of the fit, or make the names unique."
+        )
+    return np.array([places[name] for name in wanted])
 
 
 def _from_sequence(X: Any) -> np.ndarray:

@@ -53,6 +53,8 @@ class Crosstalk(NamedTuple):
 
     def offsets(self, centred: np.ndarray) -> np.ndarray:
         """Map the centred representation (rows, k) to the correction (rows, d)."""
+        if not self.blurred.any():
+            return np.zeros((len(centred), len(self.blurred)))
         return softmax(centred @ self.weights.T + self.bias, axis=1) @ self.correction
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crl_jax.discover.align import Regimes
-from crl_jax.discover.moments import Moments, apply
+from crl_jax.discover.moments import Moments, apply, project
 
 
 class Mechanisms(NamedTuple):
@@ -37,6 +37,14 @@ class Mechanisms(NamedTuple):
         offset, new_offset = (noise * kept.mean).sum(1), (new * moments.mean[1:]).sum(1)
         return cls(noise, offset, targets, new, new_offset)
 
+    @classmethod
+    def of_control(
+        cls, whitener: np.ndarray, origin: np.ndarray, interventions: int
+    ) -> "Mechanisms":
+        """Return the equations of a control alone, which no intervention changes."""
+        unused = np.zeros((interventions, len(origin))), np.zeros(interventions)
+        return cls(whitener, whitener @ origin, np.full(interventions, -1), *unused)
+
     def unwhitened(self, whitener: np.ndarray, origin: np.ndarray) -> "Mechanisms":
         """Restate a model of `(h - origin) @ whitener.T` as one of `h`."""
         noise, new = self.noise @ whitener, self.new_noise @ whitener
@@ -57,9 +65,14 @@ class Mechanisms(NamedTuple):
         noise, offset = self.equations(interventions)
         return np.linalg.solve(noise, (rng.standard_normal((n, len(noise))) + offset).T).T
 
-    def log_odds(self, h: np.ndarray) -> np.ndarray:
-        """Map (rows, k) to each intervention's log-density ratio (rows, interventions)."""
-        before = h @ self.noise[self.targets].T - self.offset[self.targets]
-        after = h @ self.new_noise.T - self.new_offset
-        volume = np.abs((self.new_noise * np.linalg.inv(self.noise).T[self.targets]).sum(1))
-        return np.where(self.targets >= 0, np.log(volume) + 0.5 * (before**2 - after**2), 0.0)
+    def log_odds(self, h: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
+        """Map (rows, k) to each intervention's log-density ratio (rows, interventions).
+
+        With `which` (rows,), return (rows,): each row's ratio for that intervention alone.
+        """
+        chosen = slice(None) if which is None else which
+        targets, new = self.targets[chosen], self.new_noise[chosen]
+        before = project(h, self.noise[targets], which) - self.offset[targets]
+        after = project(h, new, which) - self.new_offset[chosen]
+        volume = np.abs((new * np.linalg.inv(self.noise).T[targets]).sum(1))
+        return np.where(targets >= 0, np.log(volume) + 0.5 * (before**2 - after**2), 0.0)

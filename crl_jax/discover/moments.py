@@ -78,6 +78,11 @@ def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
 
+def project(h: np.ndarray, vectors: np.ndarray, paired: np.ndarray | int | None) -> np.ndarray:
+    """Multiply each of `h` (rows, k) by all `vectors` (m, k), or if `paired`, by its own alone."""
+    return h @ vectors.T if paired is None else (h * vectors).sum(1)
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale the last axis to length 1."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)

@@ -1,6 +1,6 @@
 """How firmly the data supports each edge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -23,21 +23,32 @@ def stability_of_tested_edges(
         groups: The representation (rows, k) of each environment. Rows are resampled in bundles,
             with the latents and their order held fixed.
     """
-    k, d, rng = len(structure.origin), structure.d, np.random.default_rng(seed)
-    parts = [Moments.of([rows[b::_BUNDLES] for b in range(_BUNDLES)]) for rows in groups]
-    parts = [part.transform(structure.unmixing, structure.origin) for part in parts]
-    allowed, kept = graph.forward_pairs(structure.order, k), np.zeros((d, d))
-    for _ in range(_RESAMPLES):
-        draws = rng.multinomial(_BUNDLES, np.full(_BUNDLES, 1 / _BUNDLES), (len(parts), 1))
+    rng = np.random.default_rng(seed)
+    parts = [
+        Moments.of([rows[b::_BUNDLES] for b in range(min(_BUNDLES, len(rows)))]) for rows in groups
+    ]
+
+    def resampled() -> Moments:
+        draws = (rng.multinomial(n := len(part.size), np.full(n, 1 / n), 1) for part in parts)
         pooled = (part.pool(draw) for part, draw in zip(parts, draws, strict=True))
-        moments = Moments(*map(np.concatenate, zip(*pooled, strict=True)))
+        return Moments(*map(np.concatenate, zip(*pooled, strict=True)))
+
+    return share_of_kept_edges(structure, (resampled() for _ in range(_RESAMPLES)))
+
+
+def share_of_kept_edges(structure: Structure, resamples: Iterable[Moments]) -> np.ndarray:
+    """Return (d, d): the share of the representation's `resamples` that keep each edge."""
+    k, d, kept = len(structure.origin), structure.d, []
+    allowed = graph.forward_pairs(structure.order, k)
+    for drawn in resamples:
+        moments = drawn.transform(structure.unmixing, structure.origin)
         regimes = Regimes.of(moments.whitened(), structure.targets)
         latents = np.linalg.inv(moments.whitener())
         scores = graph.score_edges(latents, regimes, allowed, structure.thresholds)
         edges = scores[:d, :d] > structure.thresholds
-        kept += graph.ancestors(edges) if structure.identified == "order" else edges
+        kept.append(graph.ancestors(edges) if structure.identified == "order" else edges)
     clear = ~structure.crosstalk.blurred
-    return kept / _RESAMPLES * np.outer(clear, clear)
+    return np.mean(kept, axis=0) * np.outer(clear, clear)
 
 
 def stability_of_given_edges(

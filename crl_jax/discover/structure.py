@@ -8,6 +8,7 @@ import numpy as np
 from crl_jax.discover import graph
 from crl_jax.discover.align import Regimes, free_latents, refit, regress
 from crl_jax.discover.crosstalk import Crosstalk, find_overlap
+from crl_jax.discover.grouping import Shifts, group_shifts
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.moments import Moments, apply, unit
 from crl_jax.discover.reading import Reading
@@ -15,6 +16,8 @@ from crl_jax.discover.targets import Changes, find_noise, group_targets
 
 # The divergence, in nats, below which an intervention's change of covariance may be encoder error.
 SHIFT_ONLY = 0.012
+# Merging pair by pair takes a time that grows with the cube of the interventions.
+_MOST_MERGED = 40
 
 
 @dataclass(frozen=True)
@@ -110,12 +113,30 @@ def read_structure(
         refine: Fit the latents again under the order, then under the graph.
         signal: (k, k), the share of the whitened representation that is not error, if known.
     """
-    white = moments.whitened()
-    k = white.mean.shape[1]
-    active = np.ones(len(white.size) - 1, bool) if active is None else active
-    changes = Changes(white)
-    targets = group_targets(changes, active, n_latents or k, exact=n_latents is not None)
-    d = targets.max() + 1
+    changes, (interventions, k) = Changes(moments.whitened()), moments.mean[1:].shape
+    active = np.ones(interventions, bool) if active is None else active
+    limit, exact = n_latents or k, n_latents is not None
+    if active.sum() > max(_MOST_MERGED, 2 * k):
+        errors = 1 / moments.size[1:] + 1 / moments.size[0]
+        shifts = Shifts.of(changes.moments, errors)
+        targets = group_shifts(shifts, active, active, limit, exact).targets
+    else:
+        targets = group_targets(changes, active, limit, exact)
+    return structure_of_targets(moments, targets, intervention, threshold, refine, signal, changes)
+
+
+def structure_of_targets(
+    moments: Moments,
+    targets: np.ndarray,
+    intervention: str,
+    threshold: float | None,
+    refine: bool,
+    signal: np.ndarray | None = None,
+    changes: Changes | None = None,
+) -> Structure:
+    """Find the latents and the graph, as `read_structure` does once it has the `targets`."""
+    changes = changes or Changes(moments.whitened())
+    white, k, d = changes.moments, moments.mean.shape[1], targets.max() + 1
     noise, regimes = find_noise(changes, targets), Regimes.of(white, targets)
     mechanisms = Mechanisms.estimate(white, noise, targets)
     latents = free_latents(noise, regimes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from crl_jax.discover import activity
+from crl_jax.discover import activity, effects
 from crl_jax.discover.error import signal_share
 from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.reading import Reading
@@ -29,6 +29,8 @@ class Attempt:
         reading: Of all rows, to which `latents` is fitted.
         held: The representation (rows, k) of each environment's held-out rows.
         contrast: The held-out cross-entropy between environments.
+        p_values: (interventions,), that each has no effect.
+        reliability: (d,), if it was measured.
     """
 
     network: Network
@@ -38,6 +40,8 @@ class Attempt:
     held: list[np.ndarray]
     evidence: Evidence
     contrast: float
+    p_values: np.ndarray
+    reliability: np.ndarray | None
 
     @property
     def architecture(self) -> Architecture:
@@ -62,7 +66,8 @@ def examine(task: Task, network: Network, trained: Trained) -> Attempt:
     seen, held = task.represent(network, params)
     seen_moments = Moments.of(seen)
     areas, distances = activity.separation(seen_moments, held)
-    active = activity.separable(areas, distances) | task.visibly_active
+    p_values = activity.p_values(distances, task.probe and task.probe.p_values)
+    active = effects.certain(p_values)
     # The latents asked for must come from somewhere, so the clearest interventions count.
     assumed = active.copy()
     assumed[np.argsort(-distances - 1e9 * active)[: task.n_latents or 1]] = True
@@ -81,7 +86,7 @@ def examine(task: Task, network: Network, trained: Trained) -> Attempt:
     # The result uses every row. The density that the held-out rows test has seen none of them.
     tested = latents.refit(replace(reading, groups=seen, moments=seen_moments), read)
     noise = [tested.noise_terms(h, e) for e, h in enumerate(held)]
-    logits = [np.pad(tested.log_odds(h), ((0, 0), (1, 0))) for h in held]
+    logits = (np.pad(tested.log_odds(h), ((0, 0), (1, 0))) for h in held)
     contrast = np.mean([(logsumexp(g, axis=1) - g[:, e]).mean() for e, g in enumerate(logits)])
     error, missing, steadiness = _decoder_checks(task, network, reading, structure, rebuilt)
     evidence = Evidence(
@@ -96,9 +101,11 @@ def examine(task: Task, network: Network, trained: Trained) -> Attempt:
         dimensions=network.architecture.latents,
         reconstruction=error,
         missing_dimensions=missing,
-        reliability=steadiness,
+        reliability=None if steadiness is None else float(steadiness.mean()),
     )
-    return Attempt(network, trained, reading, latents, held, evidence, float(contrast))
+    return Attempt(
+        network, trained, reading, latents, held, evidence, float(contrast), p_values, steadiness
+    )
 
 
 def _rebuild(task: Task, network: Network, params: Params) -> _Rebuilt | None:
@@ -112,7 +119,7 @@ def _rebuild(task: Task, network: Network, params: Params) -> _Rebuilt | None:
 
 def _decoder_checks(
     task: Task, network: Network, reading: Reading, structure: Structure, rebuilt: _Rebuilt | None
-) -> tuple[float | None, int, float | None]:
+) -> tuple[float | None, int, np.ndarray | None]:
     """Return a table's reconstruction error, missing dimensions and the latents' reliability."""
     if rebuilt is None:
         return None, 0, None

@@ -1,12 +1,14 @@
 """Prepared rows for training: all at once if they fit on the device, else window by window."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from crl_jax.data.source import Source
-from crl_jax.observations.base import Observation
+from crl_jax.observations.adjustment import Adjustment, adjusted
+from crl_jax.observations.base import Blocks, Observation
 from crl_jax.train import Rows
 
 _RUNS = 16
@@ -24,21 +26,32 @@ class Feed:
         self,
         source: Source,
         observation: Observation,
+        adjustment: Adjustment | None,
         train: list[np.ndarray],
         held: list[np.ndarray],
         device_bytes: int,
     ) -> None:
-        self.source, self.observation, self.train, self.held = source, observation, train, held
+        self.source, self.observation, self.adjustment = source, observation, adjustment
+        self.train, self.held, self._device_bytes = train, held, device_bytes
         self._capacity = max(device_bytes // (4 * int(np.prod(observation.shape))), 1)
-        self._resident: Rows | None = None
-        self._place = np.zeros(0, int)
-        if source.shape[0] <= self._capacity:
-            rows = np.concatenate(train + held)
-            self._resident, self._place = self._rows(self.take(rows), train), np.argsort(rows)
+        self.streams = source.shape[0] > self._capacity
 
-    @property
-    def streams(self) -> bool:
-        return self._resident is None
+    def of_rows(self, train: list[np.ndarray], held: list[np.ndarray]) -> "Feed":
+        """Return a feed of the same source, split otherwise."""
+        return Feed(self.source, self.observation, self.adjustment, train, held, self._device_bytes)
+
+    def stream(self, rows: np.ndarray | None = None) -> Blocks:
+        """Yield the numbers and the prepared rows of the sorted `rows`, and keep none of them."""
+        return adjusted(self.source, self.observation, self.adjustment, rows)
+
+    @cached_property
+    def _resident(self) -> tuple[Rows, np.ndarray]:
+        """All prepared rows, and each row number's place among them."""
+        rows, place = np.concatenate(self.train + self.held), np.zeros(self.source.shape[0], int)
+        place[rows], x = np.arange(len(rows)), _aligned((len(rows), *self.observation.shape))
+        for at, block in self.stream(np.sort(rows)):
+            x[place[at]] = block
+        return self._rows(x, self.train), place
 
     @property
     def layout(self) -> Hashable:
@@ -48,16 +61,17 @@ class Feed:
 
     def pieces(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield places in `rows` and the prepared rows there, a block at a time."""
-        if self._resident is not None:
-            x: Any = self._resident.x
+        if not self.streams:
+            resident, place = self._resident
+            x: Any = resident.x
             for start in range(0, len(rows), self.source.block):
                 places = np.arange(start, min(start + self.source.block, len(rows)))
-                yield places, x[self._place[rows[places]]]
+                yield places, x[place[rows[places]]]
             return
         order, done = np.argsort(rows, kind="stable"), 0
-        for block in self.source.blocks(rows[order]):
-            yield order[done : done + len(block)], self.observation.forward(block)
-            done += len(block)
+        for at, block in self.stream(rows[order]):
+            yield order[done : done + len(at)], block
+            done += len(at)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Return the prepared `rows`, (*rows.shape, *observation.shape)."""
@@ -80,8 +94,8 @@ class Feed:
 
     def window(self, wanted: int, seed: Sequence[int]) -> Rows:
         """Return training rows for the device: all, or up to `wanted` of each environment."""
-        if self._resident is not None:
-            return self._resident
+        if not self.streams:
+            return self._resident[0]
         n = max(min(wanted, self._capacity // len(self.train), max(map(len, self.train))), 1)
         x = self.sample(self.train, n, seed)
         return self._rows(x.reshape(-1, *x.shape[2:]), list(x))

@@ -2,51 +2,58 @@
 
 import numpy as np
 
-from crl_jax.discover.structure import without_effects
-from crl_jax.fitting.attempt import Attempt
+from crl_jax.fitting.attempt import Attempt, examine
+from crl_jax.fitting.escapers import draw_responders, has_escapers
+from crl_jax.fitting.noisy import fit_noisy
+from crl_jax.fitting.result import Result, assemble
 from crl_jax.fitting.scheduler import Steps
-from crl_jax.fitting.search import find_attempts
+from crl_jax.fitting.search import Search, find_attempts
 from crl_jax.fitting.task import Task
 from crl_jax.metrics import match, mcc
 from crl_jax.model.generative import Model
 from crl_jax.model.reach import find_reach
-from crl_jax.verdict.finding import Case
-from crl_jax.verdict.judge import judge
+
+# Each training on the responders tells better who they are.
+_ROUNDS_OF_ESCAPERS = 2
 
 
 def fit_steps(task: Task) -> Steps[Model]:
     """Fit, and leave each training to whoever runs these steps: see `scheduler`."""
-    best, *others = yield from find_attempts(task)
+    if noisy := fit_noisy(task):
+        return assemble(*noisy)
+    whole = task
+    pilot = (yield from Search(task).pilot()) if task.recipe.searches else None
+    escapes = False
+    if pilot and (escapes := has_escapers(pilot)):
+        for _ in range(_ROUNDS_OF_ESCAPERS):
+            task = draw_responders(whole, pilot).task
+            pilot = yield from Search(task).pilot()
+    best, *others = yield from find_attempts(task, pilot)
+    shares, moments = np.ones(task.interventions), best.reading.moments
+    choice = f"The networks of method={task.recipe.name!r}"
+    if escapes:
+        task, shares, moments = draw_responders(whole, best)
+        best = examine(task, best.network, best.trained)
+        choice += ", on the rows that responded, because some are like the control's"
+
     structure, params = best.structure.denoised(best.reading), best.trained.params
     stability, agreements = _across_restarts(task, best, others)
-    if not best.evidence.active.any():
-        structure, stability = without_effects(structure), 0 * stability
-    case = Case(
-        evidence=best.evidence,
-        labels=task.labels,
-        d=structure.d,
-        identified=structure.identified,
-        intervention=task.arguments["intervention"],
-        finds_targets=task.recipe.searches,
-        caveat=task.recipe.caveat,
-        agreements=agreements,
-        diverged=task.n_restarts - 1 - len(others),
-        leaks=task.leaks,
-    )
-    return Model(
-        arguments=task.arguments,
-        labels=task.labels,
+    result = Result(
+        network=best.network,
+        trained=best.trained,
         latents=best.latents.with_structure(structure),
-        recipe=task.recipe,
-        architecture=best.architecture,
-        params=params,
-        observation=task.feed.observation,
-        reach=find_reach(best.network, params, structure.unmixing, np.vstack(best.held)),
-        features=task.feed.source.names,
+        moments=moments,
+        p_values=best.p_values,
+        shares=shares,
+        reliability=best.reliability,
         stability=stability,
-        diagnostics=judge(case),
-        history=best.trained.history,
+        evidence=best.evidence,
+        choice=f"{choice}.",
+        reach=find_reach(best.network, params, structure.unmixing, np.vstack(best.held)),
+        agreements=tuple(agreements),
+        diverged=task.n_restarts - 1 - len(others),
     )
+    return assemble(whole, result)
 
 
 def _across_restarts(

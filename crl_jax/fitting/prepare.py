@@ -8,13 +8,16 @@ import flax.linen as nn
 import numpy as np
 
 from crl_jax.config import Config
-from crl_jax.data.environments import index_environments
+from crl_jax.data.confounding import confounding_warnings
+from crl_jax.data.covariates import Covariates
+from crl_jax.data.environments import control_labels, index_environments
+from crl_jax.data.given import Given
 from crl_jax.data.leaks import leak_warnings
-from crl_jax.data.source import Source
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.task import Task
 from crl_jax.latents import LATENTS
 from crl_jax.observations import OBSERVATIONS, choose_observation
+from crl_jax.observations.adjustment import Adjustment
 from crl_jax.recipes import find_recipe
 from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
 from crl_jax.support.arguments import check_choice, check_integer
@@ -99,11 +102,22 @@ def check_width(arguments: dict[str, Any], features: int, interventions: int) ->
         )
 
 
-def prepare(X: Any, env: Any, arguments: dict[str, Any]) -> Task:
-    """Check everything that can be checked before training, and split and scale the rows."""
+def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
+    """Check everything that can be checked before training, and split and scale the rows.
+
+    Args:
+        more: `covariates`, `size` and `layer`.
+    """
     check_arguments(arguments)
-    source, config = Source(X), arguments["config"] or Config()
-    environments = index_environments(env, arguments["control"], source.shape[0])
+    given, config = Given(X, env, **more), arguments["config"] or Config()
+    source, control = given.source(), arguments["control"]
+    environments = index_environments(given.labels(), control, source.shape[0])
+    if source.size is not None and arguments["normalize"] != "counts":
+        raise ValueError("size is each row's total count, so it needs normalize='counts'.")
+    if covariates := Covariates.fit(frame := given.frame(), source.shape[0]):
+        source.design = covariates.design(frame, source.shape[0])
+    if np.iterable(control) and not isinstance(control, str | bytes):
+        arguments = arguments | {"control": control_labels(control)}
     check_suitability(arguments, source.is_images, len(environments.labels) - 1)
     # A generator cannot be stored, and the integer drawn from it gives the same fit.
     arguments = arguments | {"random_state": seed_of(arguments["random_state"])}
@@ -112,14 +126,17 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any]) -> Task:
     recipe = find_recipe(arguments["method"])
     model = choose_observation(arguments["normalize"], source.is_images)
     observation = model.fit(source, environments, config)
+    adjustment = covariates and Adjustment.fit(covariates, source, environments, observation)
     fraction = config.validation_fraction or recipe.held_out
     split = environments.split(fraction, np.random.default_rng(seed))
     automatic = "keypoint" if source.is_images else "mlp"
     task = Task(
         arguments=arguments,
-        feed=Feed(source, observation, *split, config.device_bytes),
-        labels=environments.labels,
+        feed=Feed(source, observation, adjustment, *split, config.device_bytes),
+        environments=environments,
+        keys=given.keys(),
         leaks=leak_warnings(source, environments),
+        confounded=confounding_warnings(covariates, source, environments) if covariates else [],
         recipe=recipe,
         n_latents=None if arguments["n_latents"] == "auto" else int(arguments["n_latents"]),
         n_context=None if arguments["n_context"] == "auto" else int(arguments["n_context"]),
@@ -128,6 +145,6 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any]) -> Task:
         seed=seed,
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
-    for leak in task.leaks:
-        warnings.warn(leak, stacklevel=3)
+    for warning in task.leaks + task.confounded:
+        warnings.warn(warning, stacklevel=3)
     return task

@@ -21,8 +21,8 @@ _MOSTLY_NOISE = 0.5
 
 
 class Search:
-    def __init__(self, task: Task) -> None:
-        self.task, self._serial = task, count()
+    def __init__(self, task: Task, trained: int = 0) -> None:
+        self.task, self._serial = task, count(trained)
         self.widest = math.prod(task.shape)
 
     def train(self, latents: int, runs: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
@@ -103,11 +103,17 @@ class Search:
     def _roomiest(self, attempt: Attempt) -> int:
         return min(attempt.structure.d + MAX_CONTEXT, self.widest)
 
-    def sized(self) -> Steps[Attempt]:
-        """Start with room for a latent per intervention, then keep only what the data needs."""
-        task = self.task
-        room = (task.n_latents or task.interventions) + (task.n_context or 0)
-        (pilot,) = yield from self.train(min(room, self.widest))
+    @property
+    def room(self) -> int:
+        return (self.task.n_latents or self.task.room) + (self.task.n_context or 0)
+
+    def pilot(self) -> Steps[Attempt]:
+        """Train with room for every latent that there may be."""
+        return (yield from self.train(min(self.room, self.widest)))[0]
+
+    def sized(self, pilot: Attempt | None = None) -> Steps[Attempt]:
+        """Go on from a pilot, and keep only the dimensions that the data needs."""
+        task, room, pilot = self.task, self.room, pilot or (yield from self.pilot())
         if task.n_context is None:
             pilot = yield from self.grown(pilot)
         if not pilot.evidence.active.any():
@@ -129,14 +135,14 @@ class Search:
         return pilot if lean.structure.d < pilot.structure.d else self.better(lean, pilot)
 
 
-def find_attempts(task: Task) -> Steps[list[Attempt]]:
+def find_attempts(task: Task, pilot: Attempt | None = None) -> Steps[list[Attempt]]:
     """Return the restarts that did not diverge, the best on held-out rows first."""
-    search = Search(task)
+    search = Search(task, trained=pilot is not None)
     if not task.recipe.searches:
         attempts = yield from search.train(task.n_latents or task.interventions, task.n_restarts)
         best, *others = sorted(attempts, key=search.cost)
         return [(yield from search.repaired(best)), *others]
-    first = yield from search.sized()
+    first = yield from search.sized(pilot)
     context = first.architecture.latents - first.structure.d
     if task.n_context is not None and context < task.n_context:
         warnings.warn(

@@ -1,6 +1,6 @@
 """What one fit works on: the checked data and the user's choices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +9,16 @@ import jax
 import numpy as np
 
 from crl_jax.config import Config
-from crl_jax.data.environments import Label
-from crl_jax.discover import activity
+from crl_jax.data.environments import Environments, Label
 from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.probe import Probe, probe_table
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.recipes import Architecture, Problem, Recipe, is_built_in
 from crl_jax.recipes.plan import Plan, make_plan
 
 _MOST_IMAGES = 12_000
-_PROBE_COMPONENTS = 24
+_MOST_IMAGE_LATENTS = 64
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,36 @@ class Task:
 
     Attributes:
         arguments: The estimator's.
-        labels: Of the environments, the control first.
+        environments: All their rows. The feed may serve fewer: those that responded.
+        keys: The names that were given in an AnnData, if X is one.
         leaks: Warnings about columns that give the label away.
+        confounded: Warnings about interventions that the covariates hide.
         n_latents, n_context: None where they are to be found.
     """
 
     arguments: dict[str, Any]
     feed: Feed
-    labels: list[Label]
+    environments: Environments
+    keys: dict[str, Any] | None
     leaks: list[str]
+    confounded: list[str]
     recipe: Recipe
     n_latents: int | None
     n_context: int | None
     encoder: str | nn.Module
     config: Config
     seed: int
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.environments.labels
+
+    def some_rows(self, most: int | None = None) -> np.ndarray:
+        """Return the sorted rows of all environments, or `most` drawn with no regard to labels."""
+        rows = np.sort(np.concatenate(self.environments.rows))
+        if most is None or most >= len(rows):
+            return rows
+        return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
     @property
     def n_restarts(self) -> int:
@@ -102,27 +117,34 @@ class Task:
         strides = [max(round(len(rows) / _MOST_IMAGES), 1) for rows in groups]
         return [r[np.arange(len(r)) // 512 % s == 0] for r, s in zip(groups, strides, strict=True)]
 
-    def represent(
-        self, network: Network, params: Params
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Encode `groups`. Return each one's training rows and its held-out rows, (rows, k)."""
+    def of_rows(self, train: list[np.ndarray], held: list[np.ndarray]) -> "Task":
+        """Return this task on fewer rows. What was probed of all rows still stands."""
+        task = replace(self, feed=self.feed.of_rows(train, held))
+        vars(task)["probe"] = self.probe
+        return task
+
+    def encode(self, network: Network, params: Params) -> list[np.ndarray]:
+        """Return the representation (rows, k) of each of `groups`."""
         rows, params = np.concatenate(self.groups), jax.device_put(params)
         h = np.empty((len(rows), network.architecture.latents), np.float32)
         for places, x in self.feed.pieces(rows):
             h[places] = network.encode(params, x)
-        held = np.isin(rows, np.concatenate(self.feed.held))
-        ends = np.cumsum([len(group) for group in self.groups])[:-1]
-        parts = list(zip(np.split(h, ends), np.split(held, ends), strict=True))
+        return np.split(h, np.cumsum([len(group) for group in self.groups])[:-1])
+
+    def represent(
+        self, network: Network, params: Params
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Encode `groups`. Return each one's training rows and its held-out rows, (rows, k)."""
+        held = map(np.isin, self.groups, self.feed.held)
+        parts = list(zip(self.encode(network, params), held, strict=True))
         return [h[~out] for h, out in parts], [h[out] for h, out in parts]
 
+    @property
+    def room(self) -> int:
+        """The most latents that the interventions can need."""
+        return self.probe.room if self.probe else min(self.interventions, _MOST_IMAGE_LATENTS)
+
     @cached_property
-    def visibly_active(self) -> np.ndarray:
-        """(interventions,): true where an intervention shows in a table's principal components."""
-        if not self.is_table:
-            return np.zeros(self.interventions, bool)
-        groups = [rows[:: -(-len(rows) // 2500)] for rows in self.groups]
-        # Drawn with no regard to the labels, or the test would not hold its level.
-        pooled = np.concatenate(groups)
-        x = self.feed.take(pooled[:: -(-len(pooled) // 10_000)])
-        basis = np.linalg.eigh(x.T @ x)[1][:, ::-1][:, :_PROBE_COMPONENTS]
-        return activity.differs([self.feed.take(rows) @ basis for rows in groups])
+    def probe(self) -> Probe | None:
+        """What a table's principal components show of each intervention, before any training."""
+        return probe_table(self.feed, self.environments) if self.is_table else None

@@ -9,12 +9,37 @@ from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Read, Structure
 
 
-class Latents(Protocol):
-    """The density of a representation `h` (rows, k) in each environment, and its graph."""
+class Density(Protocol):
+    """The density of a representation `h` (rows, k) in each environment, and its graph.
+
+    An intervention's is that of the rows that respond to it.
+    """
 
     @property
     def structure(self) -> Structure:
         """The map from `h` to the latents, the targets and the graph."""
+
+    def with_structure(self, structure: Structure) -> Self:
+        """Return the same density, read differently. An intervention without a target is idle."""
+
+    def log_odds(self, h: np.ndarray) -> np.ndarray:
+        """Map `h` to each intervention's log-density ratio to the control (rows, interventions)."""
+
+    def own_log_odds(self, h: np.ndarray, interventions: np.ndarray) -> np.ndarray:
+        """Return (rows,): each row's `log_odds` of its one of `interventions` (rows,)."""
+
+    def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
+        """Draw (n, k) under all of `interventions` at once. They are numbered from 0."""
+
+    def record(self) -> dict[str, Any]:
+        """Return the whole model as arrays and JSON. The keys are a file format."""
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self: ...
+
+
+class Latents(Density, Protocol):
+    """A `Density` that is fitted to a network's representation, and tested on held-out rows."""
 
     @classmethod
     def fit(cls, reading: Reading, read: Read) -> Self:
@@ -26,20 +51,5 @@ class Latents(Protocol):
     def stability(self, reading: Reading, read: Read, seed: int) -> np.ndarray:
         """Return (d, d): the share of resamples in which the rule that chose it keeps each edge."""
 
-    def with_structure(self, structure: Structure) -> Self:
-        """Return the same density, read differently. An intervention without a target is idle."""
-
     def noise_terms(self, h: np.ndarray, environment: int) -> np.ndarray:
         """Map `h` to (rows, k), latents first: standard normal if `h` is from that environment."""
-
-    def log_odds(self, h: np.ndarray) -> np.ndarray:
-        """Map `h` to each intervention's log-density ratio to the control (rows, interventions)."""
-
-    def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
-        """Draw (n, k) under all of `interventions` at once. They are numbered from 0."""
-
-    def record(self) -> dict[str, Any]:
-        """Return the whole model as arrays and JSON. The keys are a file format."""
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self: ...

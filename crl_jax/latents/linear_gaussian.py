@@ -52,6 +52,9 @@ class LinearGaussian:
     def log_odds(self, h: np.ndarray) -> np.ndarray:
         return self.structure.mechanisms.log_odds(h)
 
+    def own_log_odds(self, h: np.ndarray, interventions: np.ndarray) -> np.ndarray:
+        return self.structure.mechanisms.log_odds(h, interventions)
+
     def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
         return self.structure.mechanisms.sample(rng, n, interventions)
 

@@ -1,18 +1,23 @@
 """The generative model: environment → latents → observation. It holds nothing of the data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from crl_jax.data.environments import Label, as_label
+from crl_jax.data.covariates import Covariates
+from crl_jax.data.environments import Label, as_label, control_labels, encode_labels
+from crl_jax.data.given import Given
 from crl_jax.data.source import Source
+from crl_jax.discover.responders import responding
 from crl_jax.discover.structure import Structure
-from crl_jax.latents.base import Latents
+from crl_jax.latents.base import Density
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.model.reach import Reach, draw_within_reach, round_trip
+from crl_jax.model.summary import Summary, name_latents
+from crl_jax.observations.adjustment import Adjustment, adjusted
 from crl_jax.observations.base import Observation
 from crl_jax.recipes import Architecture, Recipe
 from crl_jax.verdict.diagnostics import Diagnostics
@@ -31,11 +36,14 @@ class Model:
         features: The columns' names, if they had any.
         stability: (d, d).
         history: The training log, an array (blocks,) per name.
+        adjustment: For the covariates, if there were any.
+        summary: None in a model of format 1.
+        keys: If it was fitted on an AnnData, the names in it that were given.
     """
 
     arguments: dict[str, Any]
     labels: list[Label]
-    latents: Latents
+    latents: Density
     recipe: Recipe
     architecture: Architecture
     params: Params
@@ -45,6 +53,9 @@ class Model:
     stability: np.ndarray
     diagnostics: Diagnostics
     history: dict[str, np.ndarray]
+    adjustment: Adjustment | None
+    summary: Summary | None
+    keys: dict[str, Any] | None
 
     @property
     def structure(self) -> Structure:
@@ -54,57 +65,123 @@ class Model:
     def network(self) -> Network:
         return network_of(self.recipe.build, self.architecture)
 
-    def latent_names(self) -> list[str]:
-        """Name each latent after its interventions."""
-        names: list[str] = []
-        for j in range(self.structure.d):
-            own = [str(self.labels[1 + e]) for e in np.flatnonzero(self.structure.targets == j)]
-            name = "+".join(own) or f"latent_{j}"
-            # Tables of latents have a column "environment" beside them.
-            while name in (*names, "environment"):
-                name += "_"
-            names.append(name)
-        return names
+    @property
+    def shares(self) -> np.ndarray:
+        """(interventions,): of each one's rows, the share that responds."""
+        return self.summary.responding if self.summary else 1.0 * (self.structure.targets >= 0)
 
-    def _read(self, X: object, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        source = Source(X, self.features)
+    def latent_names(self) -> list[str]:
+        if self.summary:
+            return list(self.summary.names)
+        return name_latents(self.labels[1:], self.structure.targets, self.structure.d)
+
+    def source(self, given: Given) -> Source:
+        """Return the checked rows, with their sizes and their encoded covariates."""
+        given = given.with_keys(self.keys)
+        source = given.source(self.features)
         if source.shape[1:] != self.observation.raw_shape:
             raise ValueError(
                 f"X has rows of the shape {source.shape[1:]}, but the model was fitted on "
                 f"{self.observation.raw_shape}. Pass the same features."
             )
-        encode = self.network.encode
-        parts = (encode(self.params, self.observation.forward(rows)) for rows in source.blocks())
-        return np.concatenate([finish(h) for h in parts])
+        if source.size is not None and not (
+            self.summary and self.observation.normalize == "counts"
+        ):
+            raise ValueError("The model was fitted without size, so leave it out here too.")
+        if self.adjustment:
+            source.design = self.adjustment.covariates.design(given.frame(), source.shape[0])
+        elif Covariates.fit(given.frame(), source.shape[0]):
+            raise ValueError("The model was fitted without covariates, so leave them out here too.")
+        return source
 
-    def transform(self, X: object) -> np.ndarray:
-        return self._read(X, self.structure.latents)
+    def _represent(self, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for at, x in adjusted(source, self.observation, self.adjustment):
+            yield at, self.network.encode(self.params, x)
 
-    def log_odds(self, X: object) -> np.ndarray:
-        if not self.recipe.own_log_odds:
-            return self._read(X, self.latents.log_odds)
-        head = self.network.log_odds
-        return self._read(X, lambda h: head(self.params, h).astype(float))
+    def _read(self, given: Given, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return np.concatenate([finish(h) for _, h in self._represent(self.source(given))])
 
-    def _decode(self, h: np.ndarray) -> np.ndarray:
+    def transform(self, given: Given) -> np.ndarray:
+        return self._read(given, self.structure.latents)
+
+    def log_odds(self, given: Given) -> np.ndarray:
+        if self.recipe.own_log_odds:
+            head = self.network.log_odds
+            return self._read(given, lambda h: head(self.params, h).astype(float))
+        odds, some = self._read(given, self.latents.log_odds), self.shares % 1 > 0
+        share = self.shares[some]
+        odds[:, some] = np.logaddexp(odds[:, some] + np.log(share), np.log1p(-share))
+        return odds
+
+    def _interventions(self, env: Any, n_rows: int) -> np.ndarray:
+        """Return (rows,): each one's intervention, -1 in the control and -2 if set aside."""
+        if env is None:
+            raise ValueError("Each row's environment is needed: pass env=.")
+        labels, codes = encode_labels(env, n_rows)
+        numbers = (
+            dict.fromkeys(self.diagnostics.set_aside, -2)
+            | dict.fromkeys(control_labels(self.arguments["control"]), -1)
+            | {label: e - 1 for e, label in enumerate(self.labels)}
+        )
+        if unknown := [label for label in labels if label not in numbers]:
+            raise ValueError(
+                f"The environment {unknown[0]!r} was not seen at the fit. Leave its rows out, or "
+                "use transform, which needs no labels."
+            )
+        return np.array([numbers[label] for label in labels])[codes]
+
+    def latents_and_responses(self, given: Given) -> tuple[np.ndarray, np.ndarray]:
+        """Return `transform` (rows, d), and the probability (rows,) that each row responded."""
+        source, latents = self.source(given), []
+        which = self._interventions(given.with_keys(self.keys).labels(), source.shape[0])
+        found = np.where(which == -2, np.nan, 0.0)
+        for at, h in self._represent(source):
+            latents.append(self.structure.latents(h))
+            own = which[at][treated := which[at] >= 0]
+            odds = self.latents.own_log_odds(h[treated], own)
+            found[at[treated]] = responding(odds, self.shares[own])
+        return np.concatenate(latents), found
+
+    def inputs_of(self, h: np.ndarray) -> np.ndarray:
+        """Decode `h` (rows, k) into what `observation` takes back."""
         if not self.network.decodes:
             raise ValueError(
                 f"method={self.recipe.name!r} has no decoder, so it cannot generate data. "
                 "Fit with method='hybrid'."
             )
-        return self.observation.inverse(self.network.decode(self.params, h))
+        return self._restored(self.network.decode(self.params, h))
+
+    def _restored(self, x: np.ndarray) -> np.ndarray:
+        return self.adjustment.restore(x) if self.adjustment else x
 
     def inverse_transform(self, Z: object) -> np.ndarray:
         source, d = Source(Z, self.latent_names()), self.structure.d
         if source.shape[1:] != (d,):
             raise ValueError(f"Z must have the shape (rows, {d}), not {source.shape}.")
-        return self._decode(self.structure.representation(source.read(0, source.shape[0])))
+        h = self.structure.representation(source.read(0, source.shape[0]))
+        return self.observation.inverse(self.inputs_of(h))
+
+    def _draw(self, rng: np.random.Generator, n: int, applied: list[int]) -> np.ndarray:
+        """Draw the representation (n, k). Each row may escape each of the interventions."""
+        if (self.shares[applied] == 1).all():
+            return self.latents.sample(rng, n, applied)
+        responds = rng.random((n, len(applied))) < self.shares[applied]
+        patterns, which = np.unique(responds, axis=0, return_inverse=True)
+        h = np.empty((n, self.architecture.latents))
+        for index, pattern in enumerate(patterns):
+            rows = which.ravel() == index
+            h[rows] = self.latents.sample(rng, rows.sum(), np.array(applied)[pattern].tolist())
+        return h
 
     def sample(self, n: int, interventions: Sequence[Label], seed: Any) -> np.ndarray:
         chosen: dict[int, int] = {}
         for label in map(as_label, interventions):
             if label not in self.labels:
-                raise ValueError(f"Unknown intervention {label!r}. Choose from {self.labels[1:]}.")
+                if label in control_labels(self.arguments["control"]):
+                    continue
+                raise ValueError(
+                    f"Unknown intervention {label!r}. Choose from {self.labels[1:30]}."
+                )
             e = self.labels.index(label) - 1
             target = self.structure.targets[e] if e >= 0 else -1
             if target >= 0 and chosen.setdefault(target, e) != e:
@@ -114,10 +191,10 @@ class Model:
                 )
         rng, applied = np.random.default_rng(seed), list(chosen.values())
         if self.reach is None:
-            return self._decode(self.latents.sample(rng, n, applied))
+            return self.observation.draw(rng, self.inputs_of(self._draw(rng, n, applied)))
 
         def draw(rows: int) -> tuple[np.ndarray, np.ndarray]:
-            h = self.latents.sample(rng, rows, applied)
+            h = self._draw(rng, rows, applied)
             return round_trip(self.network, self.params, self.structure.unmixing, h)
 
-        return self.observation.inverse(draw_within_reach(draw, n, self.reach))
+        return self.observation.draw(rng, self._restored(draw_within_reach(draw, n, self.reach)))

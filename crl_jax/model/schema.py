@@ -7,23 +7,24 @@ from typing import Any
 import flax.linen as nn
 
 from crl_jax.config import Config
-from crl_jax.latents import LATENTS
+from crl_jax.latents import densities
 from crl_jax.model import format1
 from crl_jax.model.generative import Model
 from crl_jax.model.network import network_of
 from crl_jax.model.reach import Reach
+from crl_jax.model.summary import Summary
 from crl_jax.model.weights import named_weights, params_from
 from crl_jax.nn.constants import Constants
 from crl_jax.observations import OBSERVATIONS
+from crl_jax.observations.adjustment import Adjustment
 from crl_jax.recipes import RECIPES, Architecture, Recipe, is_built_in
-from crl_jax.recipes.architecture import ENCODERS
+from crl_jax.recipes.architecture import ENCODERS, FACTOR_ENCODERS
 from crl_jax.verdict.diagnostics import Diagnostics
 
 Record = dict[str, Any]
 VERSION = 2
 # Each turns a record of its version into one of the next.
 _MIGRATIONS = {1: format1.migrate}
-_DIAGNOSTICS = ("verdict", "reasons", "identified", "intervention", "checks")
 
 
 def check_version(version: int, where: str) -> None:
@@ -41,6 +42,8 @@ def _with_kind(part: Any, table: Mapping[str, type]) -> Record:
 def to_record(model: Model) -> Record:
     """Return all of `model` but the code of a user's recipe or encoder."""
     sizes, arguments = model.architecture, dict(model.arguments)
+    # As pairs, since JSON would turn an integer label into text.
+    aside = model.diagnostics.set_aside
     del arguments["method"]
     if sizes.custom is not None:
         arguments["encoder"] = "custom"
@@ -52,7 +55,7 @@ def to_record(model: Model) -> Record:
         "arguments": arguments,
         "environments": model.labels,
         "features": model.features,
-        "latents": _with_kind(model.latents, LATENTS),
+        "latents": _with_kind(model.latents, densities()),
         "network": {
             "encoder": sizes.encoder,
             "dimensions": sizes.latents,
@@ -64,8 +67,11 @@ def to_record(model: Model) -> Record:
         },
         "observation": _with_kind(model.observation, OBSERVATIONS),
         "edge_stability": model.stability,
-        "diagnostics": {name: getattr(model.diagnostics, name) for name in _DIAGNOSTICS},
+        "diagnostics": asdict(model.diagnostics) | {"set_aside": list(aside.items())},
         "history": model.history,
+        "adjustment": model.adjustment and model.adjustment.record(),
+        "summary": model.summary and model.summary._asdict(),
+        "keys": model.keys,
     }
 
 
@@ -105,7 +111,10 @@ def from_record(
     for old in range(version, VERSION):
         record = _MIGRATIONS[old](record)
     recipe, stored = _recipe(record["method"], method, where), record["network"]
-    custom = _known("encoder", stored["encoder"], (*ENCODERS, "custom"), where) == "custom"
+    custom = (
+        _known("encoder", stored["encoder"], (*ENCODERS, *FACTOR_ENCODERS, "custom"), where)
+        == "custom"
+    )
     if custom and encoder is None:
         raise ValueError(
             f"{where} was fitted with your own encoder, and a model file holds no code. "
@@ -113,7 +122,7 @@ def from_record(
         )
     kind = _known("observation model", record["observation"]["kind"], OBSERVATIONS, where)
     observation = OBSERVATIONS[kind].from_record(record["observation"])
-    kind = _known("latent model", record["latents"]["kind"], LATENTS, where)
+    kind = _known("latent model", record["latents"]["kind"], densities(), where)
     architecture = Architecture(
         method=recipe.name,
         encoder=stored["encoder"],
@@ -133,10 +142,15 @@ def from_record(
     arguments = record["arguments"] | {"method": recipe if record["method"]["own"] else recipe.name}
     arguments["config"] = arguments["config"] and Config(**arguments["config"])
     arguments["encoder"] = encoder if custom else arguments["encoder"]
+    found, adjustment, summary = (
+        record["diagnostics"],
+        record.get("adjustment"),
+        record.get("summary"),
+    )
     return Model(
         arguments=arguments,
         labels=record["environments"],
-        latents=LATENTS[kind].from_record(record["latents"]),
+        latents=densities()[kind].from_record(record["latents"]),
         recipe=recipe,
         architecture=architecture,
         params=params,
@@ -144,6 +158,9 @@ def from_record(
         reach=stored["reach"] and Reach(**stored["reach"]),
         features=record["features"],
         stability=record["edge_stability"],
-        diagnostics=Diagnostics(*(record["diagnostics"][name] for name in _DIAGNOSTICS)),
+        diagnostics=Diagnostics(**found | {"set_aside": dict(found.get("set_aside", ()))}),
         history=record["history"],
+        adjustment=adjustment and Adjustment.from_record(adjustment),
+        summary=summary and Summary(**summary),
+        keys=record.get("keys"),
     )

@@ -22,6 +22,8 @@ _NAMES = {
     **{f"{ours}/kernel": f"{stored}/weight" for ours, stored in _LAYERS.items()},
     **{f"{ours}/bias": f"{stored}/bias" for ours, stored in _LAYERS.items()},
     "basis": "projection",
+    "scores": "factors/scores",
+    "loadings": "factors/loadings",
     "encoder/params/body/templates": "encoder/templates",
     "encoder/params/skip": "encoder/linear",
     "decoder/params/skip": "decoder/linear",

@@ -2,6 +2,7 @@
 
 from crl_jax.observations.base import Observation
 from crl_jax.observations.continuous import Continuous
+from crl_jax.observations.counts import Counts
 from crl_jax.observations.images import Images
 from crl_jax.observations.log import Log
 from crl_jax.observations.log_counts import LogCounts
@@ -10,6 +11,7 @@ from crl_jax.observations.log_counts import LogCounts
 OBSERVATIONS: dict[str, type[Observation]] = {
     "continuous": Continuous,
     "log": Log,
+    "counts": Counts,
     "log_counts": LogCounts,
     "images": Images,
 }

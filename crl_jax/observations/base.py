@@ -1,5 +1,6 @@
 """What the pipeline asks of an observation model."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -7,6 +8,10 @@ import numpy as np
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
+
+Blocks = Iterator[tuple[np.ndarray, Any]]
+# Returns the networks' inputs (n, *shape) of rows that a fitted model draws from the control.
+Decode = Callable[[], np.ndarray]
 
 
 class Observation(Protocol):
@@ -35,8 +40,20 @@ class Observation(Protocol):
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, *raw_shape) to float32 (rows, *shape), with a mean square of about 1."""
 
+    def inputs(self, source: Source, rows: np.ndarray | None = None) -> Blocks:
+        """Yield the numbers and the `forward` of all rows, or of the sorted `rows`, in blocks."""
+
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Map (rows, *shape) back to (rows, *raw_shape)."""
+
+    def sizes(self, source: Source) -> np.ndarray | None:
+        """Return (rows,) if a row's noise depends on a size, as that of counts does."""
+
+    def calibrated(self, source: Source, control: np.ndarray, decode: Decode) -> Self:
+        """Match `draw` to the rows `control`."""
+
+    def draw(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        """Return the rows (rows, *raw_shape) that arise from `x`, with any noise it models."""
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, *raw_shape) to standard scores, one per feature or working pixel."""
@@ -46,3 +63,19 @@ class Observation(Protocol):
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self: ...
+
+
+class Exact:
+    """For an `Observation` whose rows are a function of the networks' inputs, without noise."""
+
+    def inputs(self: Any, source: Source, rows: np.ndarray | None = None) -> Blocks:
+        return ((at, self.forward(block)) for at, block in source.numbered(rows))
+
+    def sizes(self, source: Source) -> np.ndarray | None:
+        return None
+
+    def calibrated(self, source: Source, control: np.ndarray, decode: Decode) -> Self:
+        return self
+
+    def draw(self: Any, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+        return self.inverse(x)

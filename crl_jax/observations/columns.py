@@ -5,14 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from crl_jax.data.source import Source
+from crl_jax.observations.base import Blocks
 
 _WIDEST = 1024
 _COMPONENTS = 512
 # An outlier past this many standard deviations would own its batch's gradient.
 _CLIP = 30.0
-Normalise = Callable[[np.ndarray], np.ndarray]
+# From sorted row numbers, or None for all, to those rows' normalised values. They may be sparse.
+Values = Callable[[np.ndarray | None], Blocks]
+
+
+def each_block(source: Source, normalise: Callable[[np.ndarray], np.ndarray]) -> Values:
+    return lambda rows: ((at, normalise(block)) for at, block in source.numbered(rows))
 
 
 @dataclass(frozen=True)
@@ -21,8 +28,8 @@ class Columns:
 
     Attributes:
         mean: (features,).
-        scale: (features,). It is 0 for a constant column and negative for a reversed copy.
-        kept: (inputs,), the columns that are neither constant nor copies of an earlier one.
+        scale: (features,). It is 0 for an unused column and negative for a reversed copy.
+        kept: (inputs,), the columns in use. None is constant, or a copy of an earlier one.
         origin: (features,), the place in `kept` of each column or of what it copies.
         basis: (inputs, components) for a wide table, else None.
         clip: The largest absolute standard score.
@@ -39,10 +46,12 @@ class Columns:
     def shape(self) -> tuple[int, ...]:
         return self.kept.shape if self.basis is None else self.basis.shape[1:]
 
-    def standardise(self, rows: np.ndarray) -> np.ndarray:
+    def standardise(self, rows: Any) -> np.ndarray:
         """Map (rows, features) to the kept columns' standard scores (rows, inputs)."""
         if len(self.kept) < len(self.mean):
             rows = rows[:, self.kept]
+        if sparse.issparse(rows):
+            rows = rows.toarray()
         # Subtracting before any rounding keeps the digits of a column with a large offset.
         dtype = np.result_type(rows, np.float32)
         scores = rows - self.mean[self.kept].astype(dtype)
@@ -80,18 +89,27 @@ class Columns:
         return cls(*(record[name] for name in names))
 
 
-def fit_columns(source: Source, normalise: Normalise) -> Columns:
-    """Measure the columns after `normalise`, block by block."""
-    n, p = source.shape
+def fit_columns(source: Source, values: Values) -> Columns:
+    """Measure the columns, and reduce very many to their principal components."""
     rng = np.random.default_rng(0)
-    first = normalise(source.read(0, 1))[0].astype(float)
+    columns = measure_columns(source, values, rng)
+    if len(columns.kept) <= _WIDEST:
+        return columns
+    return replace(columns, basis=_basis(source.shape[0], values, columns, rng))
+
+
+def measure_columns(source: Source, values: Values, rng: np.random.Generator) -> Columns:
+    """Measure the columns, block by block."""
+    n, p = source.shape
+    _, top = next(values(np.arange(1)))
+    first = np.zeros(p) if sparse.issparse(top) else top[0].astype(float)
     sums, squares, probe_sums = np.zeros((5, p)), np.zeros(p), np.zeros(5)
-    for rows in source.blocks():
-        centred = normalise(rows) - first
+    for at, rows in values(None):
+        centred = rows.astype(float) if sparse.issparse(rows) else rows - first
         # The row of ones gives the mean. The random rows give each column a fingerprint.
-        probes = np.vstack([np.ones(len(rows)), rng.standard_normal((4, len(rows)))])
+        probes = np.vstack([np.ones(len(at)), rng.standard_normal((4, len(at)))])
         sums, probe_sums = sums + probes @ centred, probe_sums + probes.sum(1)
-        squares += np.einsum("ij,ij->j", centred, centred)
+        squares += (centred * centred).sum(0)
     if not np.isfinite(squares).all():
         raise ValueError(f"Column {source.column(int(squares.argmax()))} is too large. Rescale it.")
     shift = sums[0] / n
@@ -102,10 +120,7 @@ def fit_columns(source: Source, normalise: Normalise) -> Columns:
         raise ValueError("Every column of X is constant, so there is nothing to learn from.")
     prints = (sums - np.outer(probe_sums, shift))[1:] / np.where(scale > 0, scale, 1) / n**0.5
     kept, origin, sign = _distinct(prints.T, np.flatnonzero(scale))
-    columns = Columns(mean, scale * sign, kept, origin)
-    if len(kept) <= _WIDEST:
-        return columns
-    return replace(columns, basis=_basis(source, normalise, columns, rng))
+    return Columns(mean, scale * sign, kept, origin)
 
 
 def _distinct(prints: np.ndarray, varying: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -123,14 +138,11 @@ def _distinct(prints: np.ndarray, varying: np.ndarray) -> tuple[np.ndarray, np.n
     return kept, np.searchsorted(kept, copy_of).clip(max=len(kept) - 1), flip * flip[copy_of]
 
 
-def _basis(
-    source: Source, normalise: Normalise, columns: Columns, rng: np.random.Generator
-) -> np.ndarray:
+def _basis(n: int, values: Values, columns: Columns, rng: np.random.Generator) -> np.ndarray:
     """Return leading principal directions (inputs, components), by subspace iteration."""
-    n = source.shape[0]
     sample = np.sort(rng.choice(n, min(n, 20_000), replace=False))
     basis = rng.standard_normal((len(columns.kept), min(_COMPONENTS, n - 1)), np.float32)
     for _ in range(3):
-        blocks = (columns.standardise(normalise(rows)) for rows in source.blocks(sample))
+        blocks = (columns.standardise(rows) for _, rows in values(sample))
         basis, triangle = np.linalg.qr(sum(x.T @ (x @ basis) for x in blocks) / len(sample))
     return basis / np.sqrt(np.abs(triangle.diagonal()).mean())

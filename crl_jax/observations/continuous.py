@@ -1,6 +1,7 @@
 """A table of measurements, taken as they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
-from crl_jax.observations.columns import Columns, fit_columns
+from crl_jax.observations.base import Blocks, Exact
+from crl_jax.observations.columns import Columns, each_block, fit_columns
+from crl_jax.observations.selection import narrow
 
 
 @dataclass(frozen=True)
-class Continuous:
+class Continuous(Exact):
     """An `Observation`. A subclass may transform the values before they are standardised."""
 
     normalize: ClassVar[str | None] = None
@@ -22,11 +25,20 @@ class Continuous:
 
     @classmethod
     def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
-        return cls(fit_columns(source, np.asarray))
+        return cls(fit_columns(source, source.numbered))
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, features) to the values that `columns` was fitted on."""
         return rows
+
+    def values(self, source: Source, rows: np.ndarray | None = None) -> Blocks:
+        """Yield the numbers and the `normalised` values of all rows, or of the sorted `rows`."""
+        return each_block(source, self.normalised)(rows)
+
+    def narrowed(self, source: Source) -> Self:
+        """Keep the informative features of a wide table, in place of its principal components."""
+        columns = narrow(self.columns, partial(self.values, source), source.shape[0])
+        return replace(self, columns=columns)
 
     @property
     def raw_shape(self) -> tuple[int, ...]:

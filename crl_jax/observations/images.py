@@ -9,6 +9,7 @@ import numpy as np
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
+from crl_jax.observations.base import Exact
 
 _SAMPLE_IMAGES = 1024
 
@@ -31,7 +32,7 @@ def _resize(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Images:
+class Images(Exact):
     """An `Observation`.
 
     Attributes:

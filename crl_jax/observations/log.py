@@ -7,7 +7,7 @@ import numpy as np
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
-from crl_jax.observations.columns import fit_columns
+from crl_jax.observations.columns import each_block, fit_columns
 from crl_jax.observations.continuous import Continuous
 
 
@@ -30,7 +30,7 @@ class Log(Continuous):
 
     @classmethod
     def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
-        return cls(fit_columns(source, _log))
+        return cls(fit_columns(source, each_block(source, _log)))
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         return _log(rows)

@@ -9,7 +9,7 @@ import numpy as np
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
-from crl_jax.observations.columns import Columns, fit_columns
+from crl_jax.observations.columns import Columns, each_block, fit_columns
 from crl_jax.observations.log import Log, non_negative
 
 
@@ -21,7 +21,10 @@ def _log_at_depth(rows: np.ndarray, depth: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class LogCounts(Log):
-    """`depth` is the median row's total. Decoded rows come back at it."""
+    """What `normalize="counts"` means in a model of format 1.
+
+    `depth` is the median row's total. Decoded rows come back at it.
+    """
 
     normalize: ClassVar[str | None] = "counts"
 
@@ -31,7 +34,8 @@ class LogCounts(Log):
     def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
         totals = np.concatenate([rows.sum(1, dtype=float) for rows in source.blocks()])
         depth = float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
-        return cls(fit_columns(source, partial(_log_at_depth, depth=depth)), depth)
+        values = each_block(source, partial(_log_at_depth, depth=depth))
+        return cls(fit_columns(source, values), depth)
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         return _log_at_depth(rows, self.depth)

@@ -10,6 +10,8 @@ from crl_jax.nn.tables import MLP, Decoder
 
 IMAGE_ENCODERS = {"conv": Convolutions, "keypoint": Keypoints}
 ENCODERS = ("mlp", *IMAGE_ENCODERS)
+# The pipeline chooses these for a noisy table. They are no values of the argument `encoder`.
+FACTOR_ENCODERS = ("factors",)
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class Architecture:
 
     Attributes:
         method: The recipe's name.
-        encoder: "mlp", "conv", "keypoint", or "custom" for the user's module `custom`.
+        encoder: "mlp", "conv", "keypoint", one of `FACTOR_ENCODERS`, or "custom" for the user's
+            module `custom`.
         shape: Of one input row.
         latents: Dimensions of the representation.
         interventions: Environments besides the control.

@@ -38,6 +38,8 @@ class Recipe:
         own_log_odds: The estimator's `log_odds` are the method's `log_odds(params, h)`, and not
             those of the latent model.
         caveat: A reason why its fits are never `ok`.
+        yields_to_factors: A table that is largely noise gets a factor model in its place. This
+            holds for the built-in recipe alone, and not for one derived from it.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Recipe:
     trains: bool = True
     own_log_odds: bool = False
     caveat: str | None = None
+    yields_to_factors: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name):

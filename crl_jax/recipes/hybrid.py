@@ -7,6 +7,7 @@ import numpy as np
 
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure, read_structure
+from crl_jax.methods.factors import FactorMap
 from crl_jax.methods.hybrid import Hybrid
 from crl_jax.nn.tables import Encoder
 from crl_jax.recipes.architecture import Architecture
@@ -56,7 +57,9 @@ def repair(first: Plan, number: int) -> Plan:
     return first._replace(steps=3 * first.steps, hyper=hyper)
 
 
-def build(sizes: Architecture) -> Hybrid:
+def build(sizes: Architecture) -> Any:
+    if sizes.encoder == "factors":
+        return FactorMap(sizes.latents)
     encoder = Encoder(sizes.body(), sizes.latents, skip=sizes.is_table)
     return Hybrid(encoder, sizes.decoder(), sizes.interventions, smooth=sizes.is_table)
 
@@ -102,4 +105,12 @@ def read(reading: Reading) -> Structure:
     )
 
 
-recipe = Recipe(name="hybrid", plan=plan, build=build, read=read, start=start, repair=repair)
+recipe = Recipe(
+    name="hybrid",
+    plan=plan,
+    build=build,
+    read=read,
+    start=start,
+    repair=repair,
+    yields_to_factors=True,
+)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from crl_jax.discover.noisy_graph import NoisyGraph
+
 _SUSPECT_FLAW = 0.002
 
 
@@ -77,6 +79,31 @@ class Evidence:
     @property
     def suspect(self) -> bool:
         return self.flaw > self.usual_flaw
+
+
+@dataclass(frozen=True)
+class NoisyEvidence:
+    """What was measured of a factor model. Arrays over interventions leave the control out.
+
+    Attributes:
+        active: (interventions,), true where one differs from the control.
+        targets: (interventions,), each one's latent, or -1.
+        fit: (interventions,), the cosine of each one's shift with its latent's.
+        names: Of the latents.
+        reliability: (d,), each one's correlation with what it would be without noise.
+        graph: The attempt at a graph.
+        non_gaussianity: Of the control's latents, in nats per latent, beyond chance.
+        bent: The share of the signal that lies in curves which the model does not follow.
+    """
+
+    active: np.ndarray
+    targets: np.ndarray
+    fit: np.ndarray
+    names: list[str]
+    reliability: np.ndarray
+    graph: NoisyGraph
+    non_gaussianity: float
+    bent: float
 
 
 def squared_mean(total: np.ndarray, squares: np.ndarray, n: int) -> np.ndarray:

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from crl_jax.verdict.evidence import Evidence
+from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 
 OK, DOUBTFUL, FAILED = range(3)
+Found = TypeVar("Found", Evidence, NoisyEvidence)
 
 
 @dataclass(frozen=True)
-class Case:
+class Case(Generic[Found]):
     """A finished fit, to be judged.
 
     Attributes:
@@ -21,9 +23,11 @@ class Case:
         agreements: The MCC between the chosen restart and each other one.
         diverged: How many restarts did.
         leaks: Warnings about the input.
+        confounded: Warnings about interventions that the covariates hide.
+        aside: The rows of each group that is too small.
     """
 
-    evidence: Evidence
+    evidence: Found
     labels: Sequence[object]
     d: int
     identified: str
@@ -33,12 +37,18 @@ class Case:
     agreements: Sequence[float] = ()
     diverged: int = 0
     leaks: Sequence[str] = ()
+    confounded: Sequence[str] = ()
+    aside: Mapping[str | int, int] = field(default_factory=dict)
 
     def name(self, chosen: np.ndarray) -> str:
         """List a few of the `chosen`, a mask of the environments or of the interventions alone."""
         labels = self.labels[-len(chosen) :]
-        names = [repr(labels[i]) for i in np.flatnonzero(chosen).tolist()]
-        return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        return listed([labels[i] for i in np.flatnonzero(chosen).tolist()])
+
+
+def listed(labels: Sequence[object]) -> str:
+    more = f" and {len(labels) - 6} more" if len(labels) > 6 else ""
+    return ", ".join(map(repr, labels[:6])) + more
 
 
 @dataclass(frozen=True)
@@ -47,17 +57,23 @@ class Finding:
 
     Attributes:
         last_resort: It counts only where no other check has a doubt, which would explain it.
+        claim: The first of `CLAIMS` that it bears on. It bears on all later ones too.
+        no_graph: The graph is not identified, whatever the grade.
     """
 
     grade: int
     reason: str | None
     values: Mapping[str, float] = field(default_factory=dict)
     last_resort: bool = False
+    claim: str = "latents"
+    no_graph: bool = False
 
 
-def measured(name: str, value: float, bounds: tuple[float, float], reason: str) -> Finding:
+def measured(
+    name: str, value: float, bounds: tuple[float, float], reason: str, claim: str = "latents"
+) -> Finding:
     """Grade `value` by the `bounds` past which it means doubt and failure."""
     worse = np.sign(bounds[1] - bounds[0])
     # Written so that a NaN counts as a failure.
     grade = sum(not worse * value <= worse * bound for bound in bounds)
-    return Finding(grade, reason if grade else None, {name: value})
+    return Finding(grade, reason if grade else None, {name: value}, claim=claim)

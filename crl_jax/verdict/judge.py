@@ -4,23 +4,29 @@ from crl_jax.verdict.checks import (
     agreement,
     bad_optimum,
     caveat,
+    confounding,
     idle,
     leaks,
     misfit,
     missing_dimensions,
     no_effect,
+    noisy_graph,
+    noisy_latents,
     non_gaussianity,
     overlap,
+    placement,
     pure_shifts,
     reliability,
     sampling_error,
     separation,
+    set_aside,
 )
-from crl_jax.verdict.diagnostics import Diagnostics
-from crl_jax.verdict.finding import OK, Case
+from crl_jax.verdict.diagnostics import CLAIMS, Diagnostics
+from crl_jax.verdict.evidence import NoisyEvidence
+from crl_jax.verdict.finding import FAILED, OK, Case
 
 # Reasons of one grade are given in this order.
-OF_THE_DATA = (leaks, no_effect)
+OF_THE_DATA = (leaks, confounding, no_effect, set_aside)
 # These mean nothing unless some intervention has an effect.
 OF_THE_FIT = (
     misfit,
@@ -36,6 +42,9 @@ OF_THE_FIT = (
     idle,
     bad_optimum,
 )
+# In their place, for a factor model.
+OF_THE_FACTORS = (noisy_graph, placement, noisy_latents)
+_GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {
     "perfect": "This verdict assumes perfect interventions: each cuts one latent off from its "
@@ -47,8 +56,9 @@ _ASSUMPTION = {
 
 
 def judge(case: Case) -> Diagnostics:
-    """Run every check. The worst finding decides."""
-    modules = OF_THE_DATA + (OF_THE_FIT if case.evidence.active.any() else ())
+    """Run every check. The worst finding decides, for each claim and for the whole."""
+    own = OF_THE_FACTORS if isinstance(case.evidence, NoisyEvidence) else OF_THE_FIT
+    modules = OF_THE_DATA + (own if case.evidence.active.any() else ())
     findings = [finding for module in modules for finding in module.check(case)]
     if any(finding.grade > OK and not finding.last_resort for finding in findings):
         findings = [finding for finding in findings if not finding.last_resort]
@@ -56,11 +66,19 @@ def judge(case: Case) -> Diagnostics:
     ranked = sorted(findings, key=lambda finding: -finding.grade)
     reasons = [finding.reason for finding in ranked if finding.reason]
     if grade == OK:
-        reasons.insert(0, "Every held-out check passed.")
+        reasons.insert(0, f"Every {'held-out ' * (own is OF_THE_FIT)}check passed.")
+    claims = {
+        claim: max((f.grade for f in findings if f.claim in CLAIMS[: index + 1]), default=OK)
+        for index, claim in enumerate(CLAIMS)
+    }
+    if case.identified == "span" or any(finding.no_graph for finding in findings):
+        claims["graph"] = FAILED
     return Diagnostics(
-        verdict=("ok", "doubtful", "failed")[grade],
+        verdict=_GRADES[grade],
         reasons=[*reasons, _ASSUMPTION[case.intervention]],
-        identified=case.identified,
+        identified="span" if claims["graph"] == FAILED else case.identified,
         intervention=case.intervention,
         checks={name: float(v) for finding in findings for name, v in finding.values.items()},
+        claims={claim: _GRADES[grade] for claim, grade in claims.items()},
+        set_aside=dict(case.aside),
     )

@@ -12,7 +12,7 @@ def check(case: Case) -> Iterator[Finding]:
     idle = f"No effect was found for {case.name(~found.active)}."
     if not case.finds_targets:
         reason = f"{idle} This method gives each a latent all the same: use the hybrid."
-        yield Finding(DOUBTFUL, reason)
+        yield Finding(DOUBTFUL, reason, claim="targets")
     elif found.dimensions > case.d:
         yield Finding(
             DOUBTFUL,

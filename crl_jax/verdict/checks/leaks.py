@@ -7,4 +7,4 @@ from crl_jax.verdict.finding import DOUBTFUL, Case, Finding
 
 def check(case: Case) -> Iterator[Finding]:
     for warning in case.leaks:
-        yield Finding(DOUBTFUL, warning)
+        yield Finding(DOUBTFUL, warning, claim="effects")

@@ -36,4 +36,5 @@ def check(case: Case) -> Iterator[Finding]:
         f"On held-out rows the interventions do not each change one mechanism only (misfit "
         f"{misfit:.3f}), least of all {worst}. They may have several targets or a batch effect, or "
         "the network may be overfitted. Drop them, or add rows.",
+        claim="targets",
     )

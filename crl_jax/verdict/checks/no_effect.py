@@ -11,4 +11,5 @@ def check(case: Case) -> Iterator[Finding]:
             FAILED,
             "No intervention could be told from the control, so the latents mean nothing. Check "
             "the labels, add rows, or intervene more strongly.",
+            claim="targets",
         )

@@ -12,4 +12,6 @@ def check(case: Case) -> Iterator[Finding]:
             f"The features do not separate the latents of {case.name(case.evidence.blurred)}, or "
             "some of these act on several. Those latents are best guesses, and the edges at them "
             "cannot be identified. Add features that respond to them differently.",
+            claim="targets",
+            no_graph=True,
         )

@@ -9,20 +9,19 @@ from crl_jax.verdict.finding import Case, Finding, measured
 _DOUBT, _FAILURE = 0.95, 0.7
 
 
-def measure(moved: np.ndarray, signal: np.ndarray | None) -> float:
-    """Estimate the latents' correlation with what they would be without measurement noise.
+def measure(moved: np.ndarray, signal: np.ndarray | None) -> np.ndarray:
+    """Estimate each latent's correlation (d,) with what it would be without measurement noise.
 
     Args:
         moved: (rows, d), how far fresh noise moves each latent.
         signal: (d,), the share of each that the decoder's tangents allow, if known.
     """
-    reliability = float(np.mean(1 / np.sqrt(1 + (moved.clip(-3, 3) ** 2).mean(0))))
+    reliability = 1 / np.sqrt(1 + (moved.clip(-3, 3) ** 2).mean(0))
     if signal is None:
         return reliability
     # An encoder trained on real noise comes close to the least error possible. One that is far
     # more sensitive has never met any: the residual is the decoder's own error.
-    least_error = 1 - np.sqrt(signal).mean()
-    return max(reliability, float(1 - 3 * least_error))
+    return max(reliability, 1 - 3 * (1 - np.sqrt(signal)), key=np.mean).clip(0)
 
 
 def check(case: Case) -> Iterator[Finding]:

@@ -19,4 +19,5 @@ def check(case: Case) -> Iterator[Finding]:
         (_DOUBT, _FAILURE),
         f"The interventions can barely be told from the control on held-out rows (median AUC "
         f"{np.median(areas):.2f}), least of all {faint}. Use stronger ones.",
+        claim="targets",
     )

@@ -1,0 +1,126 @@
+"""Batches and numeric covariates, as the columns of a regression."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+MAX_COLUMNS = 2000
+
+
+def _frame(covariates: Any, n_rows: int) -> Any:
+    import pandas as pd
+
+    if isinstance(covariates, np.ndarray) and covariates.ndim > 2 or np.isscalar(covariates):
+        raise ValueError("covariates must be a DataFrame, or names of an AnnData's obs columns.")
+    frame = pd.DataFrame(covariates).rename(columns=str)
+    if len(frame) != n_rows:
+        raise ValueError(
+            f"X has {n_rows} rows but covariates has {len(frame)}. Give a DataFrame with a row for "
+            "each. Names of columns serve only where X is an AnnData."
+        )
+    if frame.columns.has_duplicates:
+        raise ValueError(
+            f"Two covariates are named {frame.columns[frame.columns.duplicated()][0]!r}."
+        )
+    return frame
+
+
+def _complete(column: Any) -> Any:
+    if (missing := column.isna().to_numpy()).any():
+        raise ValueError(
+            f"The covariate {column.name!r} is missing in row {missing.argmax()}. Fill it or drop "
+            "the row."
+        )
+    return column
+
+
+def _numbers(column: Any) -> np.ndarray:
+    try:
+        values = _complete(column).to_numpy(float)
+    except (TypeError, ValueError):
+        _complete(column)
+        raise ValueError(
+            f"The covariate {column.name!r} must hold numbers, as at the fit."
+        ) from None
+    if not np.isfinite(values).all():
+        raise ValueError(f"The covariate {column.name!r} has an infinite value. Replace it.")
+    return values
+
+
+def _levels(column: Any) -> tuple[np.ndarray, list[str]]:
+    """Return each row's code and the levels as text, so that 1, 1.0 and "1" are one batch."""
+    codes, values = _complete(column).factorize()
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist())
+    return codes, [str(value) for value in whole]
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """How each covariate is encoded.
+
+    Attributes:
+        columns: For each, its `name`, and either a factor's `levels` or a number's `mean` and
+            `scale`.
+    """
+
+    columns: list[dict[str, Any]]
+
+    @classmethod
+    def fit(cls, covariates: Any, n_rows: int) -> Self | None:
+        """Take categorical and text columns as factors. Return None if there is no column."""
+        if covariates is None or (np.iterable(covariates) and np.shape(covariates) == (0,)):
+            return None
+        columns: list[dict[str, Any]] = []
+        for name, column in _frame(covariates, n_rows).items():
+            if column.dtype.kind in "mMc":
+                raise ValueError(f"The covariate {name!r} holds {column.dtype}. Make it text.")
+            if column.dtype.kind in "biuf":
+                values = _numbers(column)
+                columns.append({"name": name, "mean": values.mean(), "scale": values.std() or 1.0})
+            else:
+                columns.append({"name": name, "levels": sorted(set(_levels(column)[1]))})
+        if len((found := cls(columns)).owners) > MAX_COLUMNS:
+            widest = max(columns, key=lambda column: len(column.get("levels", ())))
+            raise ValueError(
+                f"The covariates have {len(found.owners):,} levels, past the limit of "
+                f"{MAX_COLUMNS:,}. Is {widest['name']!r} a number stored as text, or an identifier?"
+            )
+        return found if columns else None
+
+    @property
+    def names(self) -> list[str]:
+        return [column["name"] for column in self.columns]
+
+    @property
+    def owners(self) -> list[str]:
+        """The covariate of each column of the design."""
+        return [column["name"] for column in self.columns for _ in column.get("levels", [0])]
+
+    def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
+        """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
+        frame = {} if covariates is None else _frame(covariates, n_rows)
+        if missing := [name for name in self.names if name not in frame]:
+            raise ValueError(
+                f"The model was fitted with the covariates {self.names}, and {missing[0]!r} is not "
+                "given. Pass them with covariates=."
+            )
+        parts = [_encoded(column, frame[column["name"]]) for column in self.columns]
+        return sparse.hstack(parts, format="csr")
+
+
+def _encoded(column: dict[str, Any], values: Any) -> sparse.csr_array:
+    if "levels" not in column:
+        return sparse.csr_array((_numbers(values)[:, None] - column["mean"]) / column["scale"])
+    codes, seen = _levels(values)
+    places = {level: place for place, level in enumerate(column["levels"])}
+    if unseen := [level for level in seen if level not in places]:
+        raise ValueError(
+            f"The covariate {column['name']!r} has the batch {unseen[0]!r}, which was not seen at "
+            f"the fit, so its effect is unknown. The model knows {column['levels'][:8]}. Fit again "
+            "with rows of that batch, or relabel them as a batch that is like it."
+        )
+    index = np.array([places[level] for level in seen])[codes]
+    ones = np.ones(len(index))
+    return sparse.csr_array((ones, index, np.arange(len(index) + 1)), (len(index), len(places)))

@@ -1,0 +1,60 @@
+"""Factors that are only the bend of others.
+
+Features that saturate, or that share a total, curve the data. Factor analysis takes each bend for
+a further factor, along which opposite interventions on one latent would seem to differ.
+"""
+
+import numpy as np
+from scipy.linalg import eigh, null_space
+
+from crl_jax.discover.moments import unit
+
+_BASES = (1, 2, 3, 4, 6, 8, 12)
+# Of a direction's signal, the share that curves of stronger factors must explain.
+_EXPLAINED = 0.35
+
+
+def _curves(base: np.ndarray) -> np.ndarray:
+    """Return (rows, terms): products of `base` (rows, m), levelled off so that no row dominates."""
+    y = 4 * np.tanh(base / base.std(0) / 4)
+    i, j = np.triu_indices(y.shape[1])
+    return np.hstack([y[:, i] * y[:, j], y[:, :4] ** 3, y[:, :2] ** 4])
+
+
+def _residual(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    x, y = x - x.mean(0), y - y.mean(0)
+    return y - x @ np.linalg.lstsq(x.T @ x, x.T @ y)[0]
+
+
+def _bend(h: np.ndarray, m: int) -> tuple[np.ndarray, float] | None:
+    """Return the direction (k,) that the first `m` of `h` (rows, k) bend most, and its variance."""
+    n, curves = len(h), _curves(h[:, :m])
+    terms = np.hstack([h[:, :m], curves])
+    if n < 20 * terms.shape[1]:
+        return None
+    left = _residual(terms, h[:, m:])
+    total = h[:, m:].T @ h[:, m:] / n
+    explained = total - left.T @ left / (n - terms.shape[1])
+    signal = np.diag(np.maximum(total.diagonal() - 1, 0) + 0.3)
+    shares, directions = eigh(explained, signal)
+    if shares[-1] < _EXPLAINED:
+        return None
+    loading = np.append(np.zeros(m), explained @ directions[:, -1] / shares[-1])
+    return unit(loading), float(loading @ loading * shares[-1])
+
+
+def straighten(h: np.ndarray, least: int = 1) -> tuple[np.ndarray, float]:
+    """Drop the directions of scores `h` (rows, k), with white noise, that are bends. Keep `least`.
+
+    Returns:
+        An orthonormal basis (k, kept), the strongest first, and the bends' share of the signal.
+    """
+    h = h - h.mean(0)
+    basis, whole, bent = np.eye(h.shape[1]), np.maximum(h.var(0) - 1, 0).sum(), 0.0
+    for m in _BASES:
+        while max(m, least) < basis.shape[1] and (found := _bend(h @ basis, m)):
+            basis, bent = basis @ null_space(found[0][None]), bent + found[1]
+            basis = (
+                basis @ np.linalg.eigh(np.atleast_2d(np.cov(h @ basis, rowvar=False)))[1][:, ::-1]
+            )
+    return basis, bent / max(whole, 1e-9)

@@ -1,0 +1,195 @@
+"""Does an intervention act? Tests of its rows against the control's, on features without labels.
+
+Each test compares mean features. Its statistic is the squared difference over what the two groups'
+own scatter predicts, and its law under no effect is fitted to splits of the control.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import fdtrc, stdtr
+
+from crl_jax.data.environments import Environments
+from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
+from crl_jax.discover.moments import Moments
+
+_BUNDLES, _SPLITS = 512, 1000
+_SPREAD_DIMENSIONS = 8
+
+
+class Bundles:
+    """The control's rows in small random bundles, then each intervention's rows as one.
+
+    Attributes:
+        codes: (rows,), each row's bundle.
+        count: Of the control's bundles.
+        label: (count,), which of the control's labels each belongs to.
+    """
+
+    def __init__(self, environments: Environments, n_rows: int, design: Any) -> None:
+        rng, parts = np.random.default_rng(0), list(environments.controls.values())
+        each = max(len(environments.rows[0]) / _BUNDLES, 1)
+        split = [np.array_split(rng.permutation(r), max(int(len(r) / each), 1)) for r in parts]
+        groups = [rows for part in split for rows in part] + environments.rows[1:]
+        self.label = np.arange(len(split)).repeat([len(part) for part in split])
+        self.count, self.codes = len(self.label), codes_of(groups, n_rows)
+        self.sizes = np.array([len(rows) for rows in groups], float)
+        self.design, self.within = design, None
+        self.leverage = np.zeros(len(environments.rows) - 1)
+        if design is not None:
+            self.within = Within(design, environments.rows)
+            self.leverage, self.design_sums = self.within.leverage, sum_groups(groups, design)
+        # A split as large as a typical intervention.
+        share = min(np.median(self.sizes[self.count :]) / len(environments.rows[0]), 0.5)
+        ranks = rng.random((_SPLITS, self.count)).argsort(1)
+        self.splits = (ranks < max(share * self.count, min(self.count // 2, 15))).astype(float)
+
+    def merged(self, values: np.ndarray) -> np.ndarray:
+        """Add the control's bundles up: from (bundles, ...) to (environments, ...)."""
+        return np.concatenate([values[: self.count].sum(0)[None], values[self.count :]])
+
+    @property
+    def errors(self) -> np.ndarray:
+        """(interventions,): the variance of a difference from the control, in units of a row's."""
+        n = self.merged(self.sizes)
+        return 1 / n[1:] + 1 / n[0] + self.leverage
+
+
+class Tally:
+    """The sums of `m` features over each bundle, from which the covariates are removed."""
+
+    def __init__(self, bundles: Bundles, m: int) -> None:
+        self.bundles = bundles
+        self._sums, self._squares = np.zeros((2, len(bundles.sizes), m))
+        self._products = None if bundles.design is None else np.zeros((bundles.design.shape[1], m))
+
+    def add(self, at: np.ndarray, features: np.ndarray) -> "Tally":
+        """Count the `features` (rows, m) of the rows numbered `at`."""
+        add_by_code(self._sums, self.bundles.codes[at], features)
+        add_by_code(self._squares, self.bundles.codes[at], features**2)
+        if self._products is not None:
+            self._products += self.bundles.design[at].T @ features
+        return self
+
+    def _adjusted(self) -> np.ndarray:
+        bundles = self.bundles
+        if bundles.within is None or self._products is None:
+            return self._sums
+        slopes = bundles.within.coefficients(self._products, bundles.merged(self._sums))
+        return self._sums - bundles.design_sums @ slopes
+
+    def _variances(self) -> np.ndarray:
+        n = self.bundles.merged(self.bundles.sizes)[:, None]
+        sums, squares = map(self.bundles.merged, (self._sums, self._squares))
+        return np.maximum(squares - sums**2 / n, 1e-12) / (n - 1)
+
+    def shifts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each intervention's difference from the control, and its standard error.
+
+        Both are (interventions, m). The error is of the larger variance, since a group's own says
+        little about a feature that is seldom seen.
+        """
+        means = (
+            self.bundles.merged(self._adjusted()) / self.bundles.merged(self.bundles.sizes)[:, None]
+        )
+        variance = self._variances()
+        errors = np.maximum(variance[1:], variance[0]) * self.bundles.errors[:, None]
+        return means[1:] - means[0], np.sqrt(errors)
+
+    def any_feature(self) -> np.ndarray:
+        """Return (interventions,): the p-value of the feature that differs most."""
+        shifts, errors = self.shifts()
+        n = self.bundles.merged(self.bundles.sizes)
+        largest = np.abs(shifts / errors).max(1) / self._null()[0] ** 0.5
+        return np.minimum(2 * shifts.shape[1] * stdtr(np.minimum(n[1:], n[0]) - 1, -largest), 1)
+
+    def all_features(self) -> np.ndarray:
+        """Return (interventions,): the p-value of the whole difference."""
+        n, scatter = self.bundles.merged(self.bundles.sizes), self._variances().sum(1)
+        own, shared = scatter[1:] / n[1:], scatter[0] / n[0]
+        expected = own + shared + scatter[0] * self.bundles.leverage
+        scale, freedom = self._null()
+        # Welch's degrees of freedom, for the error of the scatter itself.
+        rows = (own + shared) ** 2 / (own**2 / (n[1:] - 1) + shared**2 / (n[0] - 1))
+        statistic = (self.shifts()[0] ** 2).sum(1) / expected
+        return fdtrc(freedom, min(freedom, 20) * rows, statistic / scale)
+
+    def _null(self) -> tuple[float, float]:
+        """Return the mean and the degrees of freedom of the statistic, among the control's rows."""
+        bundles, count = self.bundles, self.bundles.count
+        sizes, sums = bundles.sizes[:count], self._adjusted()[:count]
+        centred = sums - np.outer(sizes, sums.sum(0) / sizes.sum())
+        gram = centred @ centred.T
+
+        def statistics(splits: np.ndarray) -> np.ndarray:
+            n = splits @ sizes
+            return (splits @ gram * splits).sum(1) / (n * (1 - n / sizes.sum())) + 1e-300
+
+        random = statistics(bundles.splits)
+        freedom = 2 / max((random / random.mean()).var(), 2 / sums.shape[1])
+        # Guides that do nothing may still differ by more than random splits do.
+        labelled = (bundles.label == np.unique(bundles.label)[:, None]).astype(float)
+        if len(labelled) < 3:
+            return 1.0, freedom
+        ratios = statistics(labelled) / random.mean()
+        return max(float(np.minimum(ratios, 3 * np.median(ratios)).mean()), 1.0), freedom
+
+
+def _tempered(x: np.ndarray) -> np.ndarray:
+    """Pull in the rows of (rows, m) that lie far out, so that a few cannot decide a test."""
+    length = np.sqrt(np.einsum("ij,ij->i", x, x))
+    return x * np.minimum(np.quantile(length, 0.99) / np.maximum(length, 1e-30), 1)[:, None]
+
+
+def _white(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Centre (rows, m), and give it the identity as its covariance within groups."""
+    x, sums = x - x.mean(0), np.zeros((codes.max() + 1, x.shape[1]))
+    add_by_code(sums, codes, x)
+    within = x.T @ x - sums.T @ (sums / np.maximum(np.bincount(codes), 1)[:, None])
+    values, vectors = np.linalg.eigh(within / len(x))
+    roots = np.sqrt(np.maximum(values, 1e-6 * values[-1]) + 1e-30)
+    return x @ (vectors / roots @ vectors.T).astype(x.dtype)
+
+
+def moment_tests(bundles: Bundles, at: np.ndarray, h: np.ndarray) -> list[np.ndarray]:
+    """Return p-values (interventions,) of a change in the mean, and of one in the covariance.
+
+    Args:
+        h: (rows, k), of the rows numbered `at`. The direction that varies most comes first.
+    """
+    white = _white(h, np.maximum(bundles.codes[at] - bundles.count + 1, 0))
+    few, mean = white[:, :_SPREAD_DIMENSIONS], Tally(bundles, h.shape[1]).add(at, _tempered(white))
+    i, j = np.triu_indices(few.shape[1])
+    few = _tempered(few)
+    products = (few[:, i] * few[:, j] - (i == j)) * np.where(i == j, 0.5**0.5, 1).astype(h.dtype)
+    return [mean.all_features(), Tally(bundles, len(i)).add(at, products).all_features()]
+
+
+def combined(tests: Sequence[np.ndarray]) -> np.ndarray:
+    """Return (interventions,): the p-value that any of `tests` finds something."""
+    return np.minimum(len(tests) * np.min(tests, axis=0), 1)
+
+
+def q_values(p: np.ndarray) -> np.ndarray:
+    """Return false discovery rates, by Benjamini and Yekutieli: all tests share the control."""
+    order, ranks = np.argsort(p), np.arange(1, len(p) + 1)
+    adjusted = p[order] * len(p) * (1 / ranks).sum() / ranks
+    return np.minimum.accumulate(adjusted[::-1])[::-1].clip(max=1)[np.argsort(order)]
+
+
+def certain(p: np.ndarray) -> np.ndarray:
+    """Return (interventions,): true where chance would give none so low in 99 of 100 data sets."""
+    return p < 0.01 / len(p)
+
+
+def sizes(moments: Moments) -> np.ndarray:
+    """Return (interventions,): the root of twice each one's divergence from the control.
+
+    For a shift, that is its length in the control's standard deviations. Chance is taken off.
+    """
+    white, k = moments.whitened(), moments.mean.shape[1]
+    error, shift = 1 / moments.size[1:] + 1 / moments.size[0], (white.mean[1:] ** 2).sum(1)
+    # A covariance has many entries, so its change counts only where it is far beyond chance.
+    spread = 2 * white.divergence()[1:] - shift - (k * (k + 1) + 4 * k) * error
+    return np.sqrt((shift - k * error).clip(0) + spread.clip(0))

@@ -1,0 +1,142 @@
+"""Which of very many, or noisy, interventions act alike. The cost is linear in their number."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from crl_jax.discover.moments import Moments, unit
+
+# Half of a shift's squared length lies along a direction with this cosine.
+ALIKE = 0.5**0.5
+
+
+class Shifts(NamedTuple):
+    """Where each intervention moves a representation whose control is white.
+
+    Attributes:
+        vectors: (interventions, k).
+        errors: (interventions,), the variance of each coordinate.
+    """
+
+    vectors: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def of(cls, white: Moments, errors: np.ndarray) -> "Shifts":
+        """Take the mean, or where that hardly moves, the direction whose variance changes most."""
+        mean, k = white.mean[1:], white.mean.shape[1]
+        values, vectors = np.linalg.eigh(white.cov[1:])
+        excess = np.abs(np.log(np.maximum(values, 1e-12))) - 2 * np.sqrt(k * errors)[:, None]
+        changed = np.take_along_axis(vectors, excess.argmax(1)[:, None, None], 2)[..., 0]
+        spread = changed * excess.max(1, keepdims=True).clip(0)
+        still = ((mean**2).sum(1) < 2 * chdtri(k, 0.001) * errors) & (
+            (spread**2).sum(1) > 4 * (mean**2).sum(1)
+        )
+        return cls(np.where(still[:, None], spread, mean), errors)
+
+    @property
+    def energy(self) -> np.ndarray:
+        """(interventions,): each squared length, less what error adds to it."""
+        return (self.vectors**2).sum(1) - self.vectors.shape[1] * self.errors
+
+
+class Grouping(NamedTuple):
+    """Interventions by the direction in which they act, of either sign.
+
+    Attributes:
+        targets: (interventions,), each one's group, numbered by first appearance, or -1.
+        directions: (d, k), of length 1.
+        fit: (interventions,), the cosine with the group's direction, corrected for error.
+    """
+
+    targets: np.ndarray
+    directions: np.ndarray
+    fit: np.ndarray
+
+
+def _centre(shifts: Shifts, members: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return a group's direction, and the squared angle by which error turns it."""
+    vectors, errors = shifts.vectors[members], shifts.errors[members]
+    energy = np.maximum(shifts.energy[members], errors)
+    turned = vectors.shape[1] * errors / energy
+    # Interventions on one latent never agree fully, so no single one may outweigh all others.
+    weights = 1 / (turned + 0.02)
+    scaled = vectors / np.sqrt(energy)[:, None]
+    direction = np.linalg.svd(scaled * np.sqrt(weights)[:, None], full_matrices=False)[2][0]
+    return direction, float(weights**2 @ turned / weights.sum() ** 2)
+
+
+def _cosines(shifts: Shifts, directions: np.ndarray, turned: np.ndarray) -> np.ndarray:
+    """Return (interventions, groups), as they would be without error, but for at most 1."""
+    along = (shifts.vectors @ directions.T) ** 2 * (1 + np.minimum(turned, 1))
+    return np.sqrt(along / np.maximum(shifts.energy[:, None], along + 1e-300))
+
+
+def group_shifts(
+    shifts: Shifts, founders: np.ndarray, joiners: np.ndarray, limit: int, exact: bool = False
+) -> Grouping:
+    """Group interventions whose shifts are alike.
+
+    Args:
+        founders: (interventions,), true for those that may start a group. At least one is.
+        joiners: (interventions,), true for those that may join one.
+        limit: The most groups.
+        exact: Return `limit` groups, if there are as many founders.
+    """
+    k, strength = shifts.vectors.shape[1], shifts.energy / shifts.errors
+    firm = np.flatnonzero(founders)[np.argsort(-strength[founders], kind="stable")]
+    groups: list[np.ndarray] = []
+    directions, turned = np.zeros((0, k)), np.zeros(0)
+
+    def apart() -> np.ndarray:
+        """Mark the founders that clearly lie beside every group's direction."""
+        if not groups:
+            return np.ones(len(firm), bool)
+        vectors, errors = shifts.vectors[firm], shifts.errors[firm, None]
+        along = (vectors @ directions.T) ** 2
+        beside = (vectors**2).sum(1, keepdims=True) - along * (1 + np.minimum(turned, 1))
+        clear = beside > chdtri(max(k - 1, 1), 0.01 / len(firm)) * errors
+        return (clear & (_cosines(shifts, directions, turned)[firm] < ALIKE)).all(1)
+
+    def settle() -> None:
+        nonlocal groups, directions, turned
+        for _ in range(3):
+            directions, turned = map(
+                np.array, zip(*(_centre(shifts, g) for g in groups), strict=True)
+            )
+            nearest = np.abs(shifts.vectors[firm] @ directions.T).argmax(1)
+            near = ~apart()
+            groups = [
+                members if len(members := firm[near & (nearest == j)]) else group
+                for j, group in enumerate(groups)
+            ]
+
+    while len(groups) < min(limit, len(firm)):
+        if (far := apart()).any():
+            leader = firm[far.argmax()]
+        elif exact:
+            leader = firm[np.abs(unit(shifts.vectors[firm]) @ directions.T).max(1).argmin()]
+        else:
+            break
+        groups.append(np.array([leader]))
+        settle()
+    while len(groups) > 1 and not exact:
+        # Directions move as their groups grow, and two may end up alike.
+        alike = np.abs(directions @ directions.T) * np.sqrt(np.outer(*[1 + turned.clip(max=1)] * 2))
+        i, j = np.unravel_index(np.triu(alike, 1).argmax(), alike.shape)
+        if i == j or alike[i, j] < ALIKE:
+            break
+        groups[i] = np.union1d(groups[i], groups.pop(j))
+        settle()
+
+    along = np.abs(shifts.vectors @ directions.T)
+    nearest, everyone = along.argmax(1), np.arange(len(along))
+    fit = _cosines(shifts, directions, turned)[everyone, nearest]
+    # The nearest of several directions catches some error by chance.
+    moved = along.max(1) ** 2 > chdtri(1, 0.002 / len(groups)) * shifts.errors
+    placed = (founders & (moved | ~moved.any())) | (joiners & moved & (fit > ALIKE))
+    order = list(dict.fromkeys(nearest[placed].tolist()))
+    number = np.full(len(groups), -1)
+    number[order] = np.arange(len(order))
+    return Grouping(np.where(placed, number[nearest], -1), directions[order], fit)

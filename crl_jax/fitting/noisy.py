@@ -1,0 +1,96 @@
+"""The fit of a table that is largely noise: a factor model in place of the networks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crl_jax.discover import effects
+from crl_jax.discover.moments import Moments
+from crl_jax.discover.noisy import NoisyReading, read_noisy
+from crl_jax.discover.reading import Reading
+from crl_jax.fitting.factoring import Factoring, factor, noise_share
+from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.result import Result, names_of
+from crl_jax.fitting.task import Task
+from crl_jax.fitting.trainer import Trained
+from crl_jax.latents.noisy import Noisy
+from crl_jax.model.network import network_of
+from crl_jax.observations.adjustment import Adjustment
+from crl_jax.observations.continuous import Continuous
+from crl_jax.recipes import Architecture
+from crl_jax.verdict.checks import non_gaussianity
+from crl_jax.verdict.evidence import NoisyEvidence
+
+# Below this share of noise the networks do better, and above the second they have little to give.
+_LITTLE_NOISE, _MOSTLY_NOISE = 0.15, 0.5
+
+
+def _with_features(task: Task) -> Task:
+    """Return the task on a wide table's features, since components have no noise of their own."""
+    feed = task.feed
+    if not isinstance(feed.observation, Continuous) or feed.observation.columns.basis is None:
+        return task
+    observation = feed.observation.narrowed(feed.source)
+    adjustment = feed.adjustment and Adjustment.fit(
+        feed.adjustment.covariates, feed.source, task.environments, observation
+    )
+    split = feed.train, feed.held, task.config.device_bytes
+    return replace(task, feed=Feed(feed.source, observation, adjustment, *split))
+
+
+def read_scores(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> NoisyReading:
+    """Read each environment's scores (rows, k), whose noise is standard normal."""
+    choices = task.n_latents, task.arguments["intervention"], task.config
+    reading = Reading(groups, Moments.of(groups), None, None, *choices)
+    return read_noisy(reading, factoring.p_values, factoring.errors)
+
+
+def _result(task: Task, factoring: Factoring, choice: str) -> Result:
+    groups, k = factoring.groups, len(factoring.loadings)
+    found, moments = read_scores(task, factoring, groups), Moments.of(groups)
+    structure, control = found.structure, groups[0][:20_000]
+    z = structure.latents(control)
+    white = (z - z.mean(0)) @ Moments.of([z]).whitener()
+    evidence = NoisyEvidence(
+        active=effects.q_values(factoring.p_values) < 0.05,
+        targets=structure.targets,
+        fit=found.grouping.fit,
+        names=names_of(task, structure, moments),
+        reliability=found.reliability,
+        graph=found.graph,
+        non_gaussianity=non_gaussianity.measure(white) - 6 / len(control),
+        bent=factoring.bent,
+    )
+    sizes = Architecture(task.recipe.name, "factors", task.shape, k, task.interventions, 0, 0)
+    return Result(
+        network=network_of(task.recipe.build, sizes),
+        trained=Trained({"scores": factoring.weights, "loadings": factoring.loadings}, {}),
+        latents=Noisy(structure, found.responses),
+        moments=moments,
+        p_values=factoring.p_values,
+        shares=found.responses.share,
+        reliability=found.reliability,
+        stability=found.graph.stability * found.graph.claimed,
+        evidence=evidence,
+        choice=choice,
+    )
+
+
+def fit_noisy(task: Task) -> tuple[Task, Result] | None:
+    """Fit a factor model, or return None where the networks suit the task better."""
+    automatic = task.arguments["encoder"] == "auto" and not task.has_own_code
+    if not (automatic and task.is_table and task.recipe.yields_to_factors):
+        return None
+    task = _with_features(task)
+    if task.shape[0] < 3 or (share := noise_share(task)) < _LITTLE_NOISE:
+        return None
+    factoring = factor(task)
+    choice = (
+        f"A linear model with {len(factoring.loadings)} factors, because noise is {share:.0%} of "
+        "what the informative features vary by."
+    )
+    result = _result(task, factoring, choice)
+    counts = task.arguments["normalize"] == "counts"
+    if counts or share > _MOSTLY_NOISE or result.latents.structure.identified != "span":
+        return task, result
+    return None

@@ -1,0 +1,49 @@
+"""What a table's principal components show of the interventions. No label chooses them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_jax.data.environments import Environments
+from crl_jax.discover import effects
+from crl_jax.discover.grouping import Shifts, group_shifts
+from crl_jax.discover.moments import Moments
+from crl_jax.fitting.feed import Feed
+
+_COMPONENTS = 24
+_MOST_ROWS = 200_000
+# Up to so many interventions, the first network has room for a latent for each.
+_FEW = 16
+
+
+class Probe(NamedTuple):
+    """Attributes:
+    p_values: (interventions,), that each has no effect.
+    room: The most latents that the interventions can need.
+    """
+
+    p_values: np.ndarray
+    room: int
+
+
+def probe_table(feed: Feed, environments: Environments) -> Probe:
+    pooled = np.sort(np.concatenate(environments.rows))
+    x = feed.take(pooled[:: -(-len(pooled) // 10_000)])
+    basis = np.linalg.eigh(x.T @ x)[1][:, ::-1]
+    each = max(_MOST_ROWS // len(environments.rows), 20_000)
+    environments = environments.thinned(each)
+    rows, many = np.sort(np.concatenate(environments.rows)), len(environments.rows) > _FEW + 1
+    basis = basis[:, : 4 * _COMPONENTS if many else _COMPONENTS]
+    h = np.empty((len(rows), basis.shape[1]), np.float32)
+    for places, block in feed.pieces(rows):
+        h[places] = block @ basis
+    bundles = effects.Bundles(environments, feed.source.shape[0], feed.source.design)
+    p_values = effects.combined(effects.moment_tests(bundles, rows, h[:, :_COMPONENTS]))
+    room, sure = len(p_values), effects.certain(p_values)
+    if many and sure.any():
+        white = Moments.of([h[np.searchsorted(rows, own)] for own in environments.rows]).whitened()
+        found = group_shifts(Shifts.of(white, bundles.errors), sure, sure, basis.shape[1])
+        # The components hold only some of the latents, and curves can make one look like two.
+        if 2 * len(found.directions) < min(room, sure.sum() + _FEW):
+            room = len(found.directions) + 2
+    return Probe(p_values, room)

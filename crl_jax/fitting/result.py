@@ -1,0 +1,131 @@
+"""From what either kind of fit found to the model, with its summary and its verdict."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crl_jax.discover import effects
+from crl_jax.discover.moments import Moments
+from crl_jax.discover.structure import Structure, without_effects
+from crl_jax.fitting.task import Task
+from crl_jax.fitting.trainer import Trained
+from crl_jax.latents import Density
+from crl_jax.model.generative import Model
+from crl_jax.model.network import Network
+from crl_jax.model.reach import Reach
+from crl_jax.model.summary import Summary, name_latents
+from crl_jax.verdict.evidence import Evidence, NoisyEvidence
+from crl_jax.verdict.finding import Case
+from crl_jax.verdict.judge import judge
+
+_LOADING_ROWS, _CALIBRATION_ROWS = 50_000, 4096
+
+
+@dataclass(frozen=True)
+class Result:
+    """A fit that is ready to be judged.
+
+    Attributes:
+        moments: Of the representation of all rows, escapers included.
+        p_values, shares: (interventions,).
+        reliability: (d,), if it was measured.
+        choice: Which model was fitted, and why.
+        agreements: The MCC between this restart and each other one.
+    """
+
+    network: Network
+    trained: Trained
+    latents: Density
+    moments: Moments
+    p_values: np.ndarray
+    shares: np.ndarray
+    reliability: np.ndarray | None
+    stability: np.ndarray
+    evidence: Evidence | NoisyEvidence
+    choice: str
+    reach: Reach | None = None
+    agreements: tuple[float, ...] = ()
+    diverged: int = 0
+
+
+def names_of(task: Task, structure: Structure, moments: Moments) -> list[str]:
+    """Name each latent after the interventions that move it most clearly."""
+    moved = (moments.mean[1:] - moments.mean[0]) * structure.unmixing[structure.targets]
+    strength = np.abs(moved.sum(1)) - 3 / np.sqrt(moments.size[1:])
+    return name_latents(task.labels[1:], structure.targets, structure.d, strength)
+
+
+def _loadings(task: Task, result: Result, structure: Structure) -> np.ndarray:
+    """Return (features, d): each one's regression on the latents, beside context and covariates."""
+    feed, rows = task.feed, task.some_rows(_LOADING_ROWS)
+    encode, params = result.network.encode, result.trained.params
+    h = np.concatenate([encode(params, x) for _, x in feed.stream(rows)])
+    context = (h - structure.origin) @ structure.unmixing[structure.d :].T
+    terms = np.hstack([structure.latents(h), context, np.ones((len(h), 1))])
+    if (design := feed.source.design) is not None:
+        # What the covariates explain of the latents is taken out, which holds them fixed.
+        design = design[rows]
+        fitted = np.linalg.lstsq((design.T @ design).toarray(), design.T @ terms, rcond=1e-10)[0]
+        terms = terms - design @ fitted
+    weights = terms @ np.linalg.pinv(terms.T @ terms, rcond=1e-10)[:, : structure.d]
+    blocks = feed.observation.values(feed.source, rows)  # type: ignore[attr-defined]
+    return np.asarray(sum(x.T @ weights[np.searchsorted(rows, at)] for at, x in blocks))
+
+
+def assemble(task: Task, result: Result) -> Model:
+    latents, stability, feed = result.latents, result.stability, task.feed
+    if not result.evidence.active.any():
+        latents, stability = (
+            latents.with_structure(without_effects(latents.structure)),
+            0 * stability,
+        )
+    structure = latents.structure
+    case = Case(
+        evidence=result.evidence,  # type: ignore[type-var]
+        labels=task.labels,
+        d=structure.d,
+        identified=structure.identified,
+        intervention=task.arguments["intervention"],
+        finds_targets=task.recipe.searches,
+        caveat=task.recipe.caveat,
+        agreements=result.agreements,
+        diverged=result.diverged,
+        leaks=task.leaks,
+        confounded=task.confounded,
+        aside=task.environments.aside,
+    )
+    summary = Summary(
+        rows=task.environments.sizes[1:],
+        effect=effects.sizes(result.moments),
+        q_value=effects.q_values(result.p_values),
+        responding=result.shares * (structure.targets >= 0),
+        loadings=_loadings(task, result, structure) if task.is_table else None,
+        names=names_of(task, structure, result.moments),
+    )
+    values = [] if result.reliability is None else result.reliability.tolist()
+    reliability = dict(zip(summary.names, values, strict=False))
+    model = Model(
+        arguments=task.arguments,
+        labels=task.labels,
+        latents=latents,
+        recipe=task.recipe,
+        architecture=result.network.architecture,
+        params=result.trained.params,
+        observation=feed.observation,
+        reach=result.reach,
+        features=feed.source.names,
+        stability=stability,
+        diagnostics=replace(judge(case), reliability=reliability, model=result.choice),
+        history=result.trained.history,
+        adjustment=feed.adjustment,
+        summary=summary,
+        keys=task.keys,
+    )
+    if not result.network.decodes:
+        return model
+
+    def decoded() -> np.ndarray:
+        return model.inputs_of(latents.sample(np.random.default_rng(0), _CALIBRATION_ROWS, []))
+
+    control = task.environments.rows[0]
+    return replace(model, observation=feed.observation.calibrated(feed.source, control, decoded))

@@ -1,0 +1,59 @@
+"""Latents that are seen through scores with standard normal noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from crl_jax.discover.responders import Responses
+from crl_jax.discover.structure import Structure
+from crl_jax.latents.linear_gaussian import LinearGaussian
+
+
+@dataclass(frozen=True)
+class Noisy:
+    """A `Density`. It is of the scores with their noise, so it holds with or without a graph.
+
+    Attributes:
+        structure: Its mechanisms only whiten the control.
+        responses: In those white coordinates.
+    """
+
+    structure: Structure
+    responses: Responses
+
+    def with_structure(self, structure: Structure) -> Self:
+        idle = Responses.none(*self.responses.direction.shape)
+        return replace(
+            self, structure=structure, responses=self.responses.where(structure.targets >= 0, idle)
+        )
+
+    def _white(self, h: np.ndarray) -> np.ndarray:
+        return h @ self.structure.mechanisms.noise.T - self.structure.mechanisms.offset
+
+    def log_odds(self, h: np.ndarray) -> np.ndarray:
+        return self.responses.log_odds(self._white(h))
+
+    def own_log_odds(self, h: np.ndarray, interventions: np.ndarray) -> np.ndarray:
+        return self.responses.log_odds(self._white(h), interventions)
+
+    def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
+        """Draw scores without their noise, which the observation model adds."""
+        whitener, offset = self.structure.mechanisms[:2]
+        direction, slopes, mean, sd, _ = (part[list(interventions)] for part in self.responses)
+        white = rng.standard_normal((n, len(offset)))
+        # Each intervention moves a row along its direction until its own new equation holds.
+        new = direction - slopes
+        solve = np.linalg.pinv(new @ direction.T, rcond=0.02).T @ direction
+        white += (sd * rng.standard_normal((n, len(sd))) - white @ new.T) @ solve
+        shares, axes = np.linalg.eigh(whitener @ whitener.T)
+        white = white @ (axes * np.sqrt((1 - shares).clip(0)) @ axes.T) + mean @ solve
+        return np.linalg.solve(whitener, (white + offset).T).T
+
+    def record(self) -> dict[str, Any]:
+        return LinearGaussian(self.structure).record() | {"responses": self.responses._asdict()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(LinearGaussian.from_record(record).structure, Responses(**record["responses"]))

@@ -1,0 +1,64 @@
+"""A model's results as DataFrames, and in an AnnData."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from crl_jax.data.given import Given
+from crl_jax.model.generative import Model
+from crl_jax.model.summary import Summary
+
+
+def _summary(model: Model, name: str) -> Summary:
+    if model.summary is None:
+        raise AttributeError(f"This model was stored without {name}. Fit it again to get them.")
+    return model.summary
+
+
+def effects_table(model: Model) -> pd.DataFrame:
+    found = _summary(model, "effects_")
+    columns = {name: getattr(found, name) for name in ("rows", "effect", "q_value", "responding")}
+    return pd.DataFrame(columns, pd.Index(model.labels[1:], name="intervention"))
+
+
+def loadings_table(model: Model) -> pd.DataFrame:
+    if (loadings := _summary(model, "loadings_").loadings) is None:
+        raise AttributeError("Only a model of a table has loadings_.")
+    index = pd.Index(model.features or range(len(loadings)), name="feature")
+    return pd.DataFrame(loadings, index, model.latent_names(), copy=True)
+
+
+def _by_gene(model: Model, var_names: pd.Index) -> np.ndarray:
+    """Return the loadings (genes, d) in the order of `var_names`, with NaN for unknown genes."""
+    loadings = loadings_table(model)
+    if model.features is None or model.features == list(var_names):
+        return loadings.to_numpy()
+    return loadings[~loadings.index.duplicated()].reindex(var_names).to_numpy()
+
+
+def annotate(model: Model, given: Given) -> None:
+    """Write the results into the AnnData `given.X`. Nothing is written if anything fails."""
+    if not given.is_annotated:
+        raise ValueError(f"annotate needs an AnnData, not a {type(given.X).__name__}.")
+    data, keys = given.X, model.keys or {}
+    if given.env is not None or keys.get("env") in data.obs:
+        latents, responded = model.latents_and_responses(given)
+    else:
+        latents, responded = model.transform(given), None
+    names, found, targets = model.latent_names(), model.diagnostics, model.structure.targets
+    notes: dict[str, Any] = {
+        "latent_names": np.array(names, object),
+        "adjacency": model.structure.adjacency.copy(),
+        "verdict": found.verdict,
+        "claims": dict(found.claims),
+        "reasons": np.array(found.reasons, object),
+        "reliability": np.array([found.reliability.get(name, np.nan) for name in names]),
+    }
+    if model.summary:
+        effects = effects_table(model).assign(latent=np.array([*names, ""], object)[targets])
+        notes["effects"] = effects.rename(index=str)
+        data.varm["crl_loadings"] = _by_gene(model, data.var_names)
+    data.obsm["X_crl"], data.uns["crl"] = latents, notes
+    if responded is not None:
+        data.obs["crl_responded"] = responded

@@ -1,0 +1,56 @@
+"""The informative features of a wide table. No label is used, so later tests keep their level."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from crl_jax.observations.columns import Columns, Values
+
+MOST_FEATURES = 2000
+_SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 50_000_000
+_COMPONENTS = 64
+
+
+def narrow(columns: Columns, values: Values, n_rows: int) -> Columns:
+    """Keep the features that vary most with others, then those that vary most by themselves."""
+    if len(columns.kept) <= MOST_FEATURES:
+        return replace(columns, basis=None)
+    shared = _communality(columns, values, n_rows)
+    priority = np.abs(columns.scale[columns.kept])
+    best = np.argsort(-shared, kind="stable")[: MOST_FEATURES * 3 // 4]
+    priority[best[shared[best] > 0]] = np.inf
+    chosen = np.sort(np.argsort(-priority, kind="stable")[:MOST_FEATURES])
+    return replace(
+        columns,
+        scale=columns.scale * np.isin(columns.origin, chosen),
+        kept=columns.kept[chosen],
+        origin=np.searchsorted(chosen, columns.origin).clip(max=MOST_FEATURES - 1),
+        basis=None,
+    )
+
+
+def _communality(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
+    """Return (inputs,): each one's variance in the principal components that stand out of noise."""
+    rng, kept = np.random.default_rng(0), columns.kept
+    at, probe = next(values(np.sort(rng.choice(n_rows, min(n_rows, 50), replace=False))))
+    n = int(min(n_rows, _SAMPLE_ROWS, _SAMPLE_VALUES * len(at) / max(probe.size, 1)))
+    blocks = [block for _, block in values(np.sort(rng.choice(n_rows, n, replace=False)))]
+    centre = np.zeros(len(kept), np.float32)
+    if sparse.issparse(probe):
+        # Centring would fill the blocks, so it is done on their products.
+        weight = (1 / columns.scale[kept]).astype(np.float32)
+        centre += columns.mean[kept] * weight
+        for index, block in enumerate(blocks):
+            blocks[index] = (block[:, kept] @ sparse.diags_array(weight)).astype(np.float32)
+    else:
+        for index, block in enumerate(blocks):
+            blocks[index] = columns.standardise(block)
+    product = rng.standard_normal((len(kept), _COMPONENTS), np.float32)
+    for _ in range(6):
+        basis, product = np.linalg.qr(product)[0], 0 * product
+        for x in blocks:
+            scores = x @ basis - centre @ basis
+            product += (x.T @ scores - np.outer(centre, scores.sum(0))) / n
+    variance, turn = np.linalg.eigh(basis.T @ product)
+    return (basis @ turn) ** 2 @ np.maximum(variance - (1 + (len(kept) / n) ** 0.5) ** 2, 0)

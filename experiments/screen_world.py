@@ -1,0 +1,113 @@
+"""A simulated pooled screen: noisy counts, batches, idle guides and cells that escape."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+CONTROL = "control"
+_BLOCK = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScreenDesign:
+    """The sizes and strengths of a screen.
+
+    Attributes:
+        degree: Edges expected per latent.
+        guides: Per latent.
+        idle: Guides that do nothing.
+        cells: Per guide, on average.
+        escape: The share of a guide's cells that are drawn as controls.
+        context: Factors that vary in every cell and are never hit.
+        depth: The median total count.
+        tuning: "saturating" genes rise or fall with their drive. "peaked" ones have a best value.
+    """
+
+    d: int = 6
+    degree: float = 1.5
+    guides: int = 3
+    idle: int = 8
+    cells: int = 500
+    controls: int = 4000
+    escape: float = 0.25
+    context: int = 3
+    genes: int = 600
+    batches: int = 3
+    depth: float = 3000.0
+    shift: tuple[float, float] = (2.0, 3.0)
+    tuning: str = "saturating"
+
+
+class Screen(NamedTuple):
+    """The data and its truth.
+
+    Attributes:
+        counts: (cells, genes).
+        guide, batch: (cells,), as text.
+        z: (cells, d).
+        responded: (cells,).
+        adjacency: (d, d).
+        targets: Each guide's latent, or None.
+    """
+
+    counts: sparse.csr_array
+    guide: np.ndarray
+    batch: np.ndarray
+    z: np.ndarray
+    responded: np.ndarray
+    adjacency: np.ndarray
+    targets: dict[str, int | None]
+
+
+def _signed(rng: np.random.Generator, low: float, high: float, size: tuple[int, ...]) -> np.ndarray:
+    return rng.uniform(low, high, size) * rng.choice([-1, 1], size)
+
+
+def simulate_screen(seed: int, design: ScreenDesign) -> Screen:
+    rng, d = np.random.default_rng(seed), design.d
+    edges = np.triu(rng.random((d, d)) < 2 * design.degree / max(d - 1, 1), 1)
+    adjacency = edges * _signed(rng, 0.25, 1, (d, d))
+    nodes = rng.permutation(np.append(np.arange(d).repeat(design.guides), [-1] * design.idle))
+    nodes = np.append(-1, nodes).astype(int)
+    labels = np.array([CONTROL, *(f"guide_{e:04d}" for e in range(1, len(nodes)))])
+    sizes = np.append(design.controls, design.cells * rng.uniform(0.5, 1.5, len(nodes) - 1))
+    env = rng.permutation(np.arange(len(nodes)).repeat(sizes.astype(int)))
+    responded = (nodes[env] >= 0) & (rng.random(len(env)) >= design.escape)
+
+    z = rng.standard_normal((len(env), d)) * np.sqrt(rng.uniform(0.5, 1.5, d))
+    shift, spread = _signed(rng, *design.shift, nodes.shape), rng.uniform(0.5, 1.5, nodes.shape)
+    set_to = shift[env] + np.sqrt(spread[env]) * rng.standard_normal(len(env))
+    for j in range(d):
+        z[:, j] = np.where(responded & (nodes[env] == j), set_to, z[:, j] + z @ adjacency[:, j])
+    shares = rng.dirichlet(np.full(design.batches, 3.0), len(nodes))
+    batch = (rng.random((len(env), 1)) > shares.cumsum(1)[env, :-1]).sum(1)
+    factors = np.hstack([z, rng.standard_normal((len(env), design.context))])
+    counts = _counts(rng, design, factors, batch)
+    targets = {str(g): int(j) if j >= 0 else None for g, j in zip(labels, nodes, strict=True)}
+    del targets[CONTROL]
+    lanes = np.array([f"lane_{b}" for b in range(design.batches)])
+    return Screen(counts, labels[env], lanes[batch], z, responded, adjacency, targets)
+
+
+def _counts(
+    rng: np.random.Generator, design: ScreenDesign, factors: np.ndarray, batch: np.ndarray
+) -> sparse.csr_array:
+    p, shape = design.genes, (factors.shape[1], design.genes)
+    loadings = rng.normal(0, 0.35, shape) * (rng.random(shape) < 0.12)
+    base = rng.normal(0, 1.2, p) + rng.normal(0, 0.25, (design.batches, p))
+    dispersion, best = rng.uniform(5, 30, p), rng.uniform(-1, 1, p)
+    tunings = {
+        "saturating": lambda drive: 2 * np.tanh(drive / 2),
+        "peaked": lambda drive: 3 * np.exp(-0.5 * (3 * drive - best) ** 2),
+    }
+    blocks = []
+    for start in range(0, len(factors), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        rate = np.exp(base[batch[rows]] + tunings[design.tuning](factors[rows] @ loadings))
+        depth = design.depth * rng.lognormal(0, 0.4, (len(rate), 1))
+        mean = depth * rate / rate.sum(1, keepdims=True)
+        drawn = rng.poisson(rng.gamma(dispersion, mean / dispersion))
+        blocks.append(sparse.csr_array(drawn.astype(np.float32)))
+    return sparse.vstack(blocks, format="csr")
