@@ -5,7 +5,8 @@ from scipy.stats import multivariate_normal
 from worlds import gaussians, mixed_latents, truth_of
 
 from crl_jax import Config, metrics
-from crl_jax.discover import Moments, activity, crosstalk, read_structure
+from crl_jax.data.environments import index_environments
+from crl_jax.discover import Moments, crosstalk, effects, read_structure
 from crl_jax.discover.error import signal_share
 from crl_jax.discover.graph import ancestors, forward_pairs, strongest_dag
 from crl_jax.discover.mechanisms import Mechanisms
@@ -174,7 +175,10 @@ def test_evidence_is_unbiased_and_measures_what_it_says():
     x = rng.normal(size=(20_000, 4))
     assert misfit.measure(x + [1, 0, 0, 0]) == pytest.approx(0.75 / 4, abs=0.02)
     assert non_gaussianity.measure(np.abs(x)) > 0.05
-    assert activity.differs([x[:999], x[1000:2000], x[2000:3000] + 0.3]).tolist() == [False, True]
+    env = np.repeat([0, 1, 2], 1000)
+    bundles = effects.Bundles(index_environments(env, 0, 3000), 3000, None)
+    tests = effects.moment_tests(bundles, np.arange(3000), x[:3000] + 0.3 * (env == 2)[:, None])
+    assert effects.certain(effects.combined(tests)).tolist() == [False, True]
     residual = 0.3 * rng.normal(size=(2000, 30))
     assert missing_dimensions.measure(residual, 2000) == 0
     residual += x[:2000, :2] @ rng.normal(size=(2, 30))

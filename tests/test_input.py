@@ -32,7 +32,9 @@ def spoilt(value):
         (X, 0 * ENV, {}, "single environment"),
         (X, ENV, {"control": "a"}, "'a' is not among"),
         (X, ENV + 1, {}, "control="),
-        (X[:90], ENV[:90], {}, "Too few rows"),
+        (X[:60], ENV[:60], {}, "Too few rows.*largest intervention 20"),
+        (X[20:], ENV[20:], {}, "Too few rows.*control has 20"),
+        (np.zeros((300, 2)), np.arange(300), {}, "Too few rows"),
         (X, ENV + 0.5, {}, "strings or integers"),
         (X, ["a", None] * 60, {"control": "a"}, "missing"),
         (X, [0, "a"] * 60, {}, "mix strings and integers"),
@@ -57,7 +59,7 @@ def spoilt(value):
         ([*IMAGES[1:], IMAGES[0, :8]], ENV, {}, "mixed sizes.*image 119"),
         (np.broadcast_to(0.0, (10**8, 2)), ENV, {}, "past the limit"),
         (sparse.csr_array((120, 10**6)), ENV, {}, "past the limit"),
-        (np.zeros((300, 2)), np.arange(300), {}, "past the limit"),
+        (np.zeros((60_000, 2)), np.arange(60_000), {}, "past the limit"),
     ],
 )
 def test_bad_input_names_its_cause(x, env, arguments, message):

@@ -70,7 +70,7 @@ class Covariates:
     @classmethod
     def fit(cls, covariates: Any, n_rows: int) -> Self | None:
         """Take categorical and text columns as factors. Return None if there is no column."""
-        if covariates is None or (np.iterable(covariates) and np.shape(covariates) == (0,)):
+        if covariates is None or (isinstance(covariates, list | tuple) and not covariates):
             return None
         columns: list[dict[str, Any]] = []
         for name, column in _frame(covariates, n_rows).items():

@@ -84,7 +84,7 @@ class Source:
         return sparse.issparse(self._data[0:1])
 
     def _take(self, which: slice | np.ndarray, at: np.ndarray, keep_sparse: bool) -> Any:
-        rows = self._data[which]
+        rows: Any = self._data[which]
         rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
         if self._picked is not None:
             rows = rows[:, self._picked]

@@ -1,6 +1,6 @@
 """Factor analysis: the few directions in which noisy features vary together."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +13,8 @@ _LEAST_NOISE = 0.005
 _MOST_FURTHER, _MISSED_SHARE = 32, 0.3
 
 
-class Factors(NamedTuple):
+@dataclass(frozen=True)
+class Factors:
     """`x / sqrt(noise) @ axes` are the factors' scores. Their noise is standard normal.
 
     Attributes:

@@ -132,7 +132,7 @@ def find_responses(
         directions: (interventions, k), in which each acts.
     """
     members = [np.flatnonzero(targets == j) for j in np.unique(targets[targets >= 0])]
-    parts = [_Group([groups[e] for e in own], directions[own]) for own in members]
+    parts = [_Group([groups[e] for e in own.tolist()], directions[own]) for own in members]
     active, rows = np.concatenate(members), np.concatenate([part.rows for part in parts])
 
     def fit(usual: float | None, steps: int) -> tuple[Responses, np.ndarray]:
@@ -144,11 +144,12 @@ def find_responses(
     gain = 2 * (ratio - whole) * (mixed.share < _NEARLY_ALL)
     alone = gain > 12 + 2 * np.log(len(gain)) + 0.004 * rows
     widespread = gain.sum() > len(gain) + 12 * len(gain) ** 0.5 + 0.002 * rows.sum()
+    widespread |= alone.mean() >= 0.25
     if widespread or alone.any():
         usual = float(np.clip(np.average(mixed.share, weights=ratio.clip(1e-9) ** 0.5), 0.1, 0.95))
         mixed, ratio = fit(usual, steps)
         # Where escapers are common, an intervention too weak to show its own is taken to have some.
-        escapes = alone | (widespread & (ratio > whole - 1) & (mixed.share < 0.98))
+        escapes = alone | (widespread & (ratio > whole - 2) & (mixed.share < 0.98))
         found = mixed.where(escapes, found)
     everyone = Responses.none(*directions.shape)
     for whole_part, part in zip(everyone, found, strict=True):

@@ -24,7 +24,7 @@ def fit_steps(task: Task) -> Steps[Model]:
     whole = task
     pilot = (yield from Search(task).pilot()) if task.recipe.searches else None
     escapes = False
-    if pilot and (escapes := has_escapers(pilot)):
+    if pilot and (escapes := has_escapers(task, pilot)):
         for _ in range(_ROUNDS_OF_ESCAPERS):
             task = draw_responders(whole, pilot).task
             pilot = yield from Search(task).pilot()

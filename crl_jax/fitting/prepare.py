@@ -126,7 +126,9 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     recipe = find_recipe(arguments["method"])
     model = choose_observation(arguments["normalize"], source.is_images)
     observation = model.fit(source, environments, config)
-    adjustment = covariates and Adjustment.fit(covariates, source, environments, observation)
+    adjustment = (
+        Adjustment.fit(covariates, source, environments, observation) if covariates else None
+    )
     fraction = config.validation_fraction or recipe.held_out
     split = environments.split(fraction, np.random.default_rng(seed))
     automatic = "keypoint" if source.is_images else "mlp"

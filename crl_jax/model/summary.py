@@ -34,14 +34,14 @@ def name_latents(
     """Name each latent after its interventions, or with `strength`, after its strongest few."""
     names: list[str] = []
     for j in range(d):
-        own = np.flatnonzero(targets == j)
+        own = np.flatnonzero(targets == j).tolist()
         name = "+".join(str(labels[e]) for e in own)
         if (
             strength is not None
             and len(own) > 1
             and (len(own) > _MOST_MEMBERS or len(name) > _LONGEST_NAME)
         ):
-            first, second = own[np.argsort(-strength[own], kind="stable")[:2]]
+            first, second = sorted(own, key=lambda e: -strength[e])[:2]
             name = (
                 "+".join(str(labels[e]) for e in sorted([first, second])) + f"+{len(own) - 2} more"
             )
