@@ -138,7 +138,7 @@ def _write_results(
     }
     summary.write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", "utf-8")
     model.save(weights)
-    report.write_text(render_report(model, x, env, z), "utf-8")
+    report.write_text(render_report(model, x, env, z, model.responded(x, env)), "utf-8")
 
 
 def _transform(arguments: Namespace) -> None:

@@ -1,97 +1,120 @@
 """The self-contained HTML report."""
 
 import base64
-import io
-import warnings
-from typing import Any
+import hashlib
+from importlib.resources import files
+from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
-from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crl_jax.data.environments import index_environments
 from crl_jax.data.source import Source
 from crl_jax.estimator import CausalRepresentation
-from crl_jax.report import plots
-
-_SAMPLE_VALUES = 1 << 25
-_CURVES = {
-    "contrast": "Cross-entropy between environments",
-    "reconstruction": "Reconstruction error",
-    "held_out_score": "Loss on held-out rows",
-}
+from crl_jax.model.generative import Model
+from crl_jax.report import drawing, features, graph, heatmap, words
+from crl_jax.report.claims import claims
+from crl_jax.report.curves import curves
+from crl_jax.report.distributions import STYLES, Distributions, distributions
+from crl_jax.report.interventions import LEVEL, Intervention, describe
 
 
-def _embedded(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+class _Latent(NamedTuple):
+    members: list[Intervention]
+    distributions: Distributions
 
 
-def _graph(model: CausalRepresentation) -> str:
-    places = plots.layers(model.adjacency_)
-    figure = Figure((8, 0.6 + 0.6 * len(np.unique(places[:, 1]))), layout="constrained")
-    axes = figure.add_subplot()
-    plots.draw_graph(axes, model.adjacency_, model.latent_names_, places, model.edge_stability_)
-    return _embedded(figure)
+def _latents(
+    found: list[Intervention], control: np.ndarray, z: np.ndarray, responded: np.ndarray
+) -> list[_Latent]:
+    latents = []
+    for j, values in enumerate(z.T):
+        members = [one for one in found if one.target == j]
+        rows = np.concatenate([control[:0], *(one.rows for one in members)])
+        drawn = distributions(values[control], values[rows], responded[rows])
+        latents.append(_Latent(members, drawn))
+    return latents
 
 
-def _curves(history: dict[str, np.ndarray]) -> str | None:
-    if not (names := [name for name in _CURVES if name in history]):
+def _graph(model: Model) -> graph.Graph | None:
+    structure = model.structure
+    if model.diagnostics.claims["graph"] == "failed" and not structure.adjacency.any():
         return None
-    figure = Figure((8, 2.2), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        axes.plot(history["step"], history[name], ".-", color=plots.BLUE, markersize=3)
-        axes.set(title=_CURVES[name], xlabel="Step")
-    return _embedded(figure)
+    return graph.draw(structure.adjacency, structure.scores, model.stability)
 
 
-def _latent_figures(
-    model: CausalRepresentation, source: Source, groups: list[np.ndarray], z: np.ndarray
-) -> list[str]:
-    fitted = model._model
-    width = int(np.prod(fitted.observation.shape if source.is_images else source.shape[1:]))
-    size = min(len(z), 20_000, max(_SAMPLE_VALUES // width, 200))
-    rows = np.sort(np.random.default_rng(0).choice(len(z), size, replace=False))
-    x = np.concatenate([fitted.observation.scores(block) for block in source.blocks(rows)])
-    figures = []
-    for j, latent in enumerate(z[rows].T):
-        figure = Figure((8, 2.1), layout="constrained")
-        left, *right = figure.subplots(1, 3 if source.is_images else 2)
-        own = [model.targets_[label] == j for label in model.environments_]
-        plots.draw_distributions(left, [z[group, j] for group in groups], fitted.labels, own)
-        if source.is_images:
-            ends = np.argsort(latent)[: size // 10], np.argsort(-latent)[: size // 10]
-            means = fitted.observation.inverse(np.array([x[end].mean(0) for end in ends]))
-            for axes, mean, name in zip(right, means, ("lowest", "highest"), strict=True):
-                plots.draw_image(axes, mean, means.min(), means.max())
-                axes.set_xlabel(f"Mean of the {name} tenth")
-        else:
-            covariance = (latent - latent.mean()) @ x / size
-            correlation = covariance / np.maximum(latent.std() * x.std(0), 1e-12)
-            plots.draw_drivers(right[0], correlation, source.names or range(width))
-        figures.append(_embedded(figure))
-    return figures
-
-
-def render_report(model: CausalRepresentation, X: Any, env: Any, z: np.ndarray) -> str:
-    """Return the page for a model fitted to `X` and `env`, whose latents are `z` (rows, d)."""
-    source = Source(X)
-    environments = index_environments(env, model._model.labels[0], len(z))
-    with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        # The browser draws the text, with fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figures = _latent_figures(model, source, environments.rows, z)
-        graph, curves = _graph(model), _curves(model.history_)
-    templates = Environment(loader=PackageLoader("crl_jax.report", ""), autoescape=True)
+def _render(**values: Any) -> str:
+    templates = Environment(
+        loader=PackageLoader("crl_jax.report", "templates"),
+        autoescape=True,
+        finalize=words.printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": words.number, "counted": words.counted, "q": words.q_text}
+    script = (files("crl_jax.report") / "templates/tables.js").read_text("utf-8")
     return templates.get_template("report.html").render(
-        model=model,
-        method=model._model.recipe.name,
-        shape=source.shape,
-        counts=list(zip(environments.labels, map(len, environments.rows), strict=True)),
-        edges=sorted(model.graph_.edges(data=True), key=lambda edge: -edge[2]["score"]),
-        graph=graph,
-        latents=list(zip(model.latent_names_, figures, strict=True)),
-        curves=curves,
+        script=script,
+        # The page's policy lets this script run, and no other.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        level=LEVEL,
+        stable=graph.STABLE,
+        steps=heatmap.STEPS,
+        colours=heatmap.COLOURS,
+        up=drawing.UP,
+        down=drawing.DOWN,
+        curve_styles=STYLES,
+        **values,
+    )
+
+
+def render_report(
+    model: CausalRepresentation,
+    X: Any,
+    env: Any,
+    z: np.ndarray,
+    responded: np.ndarray | None = None,
+) -> str:
+    """Return the page for a model that was fitted to `X` and `env`.
+
+    Args:
+        z: (rows, d), what `transform` gives for `X`.
+        responded: (rows,), what `responded` gives. Left out, it is computed from `X`, which works
+            if the fit had no covariates or sizes.
+    """
+    fitted, names = model._model, model.latent_names_
+    z = np.asarray(z, float)
+    responded = np.asarray(model.responded(X, env) if responded is None else responded, float)
+    if responded.ndim != 1 or z.shape != (len(responded), len(names)):
+        raise ValueError(
+            f"z must have the shape (rows, {len(names)}) and responded (rows,), not {z.shape} and "
+            f"{responded.shape}."
+        )
+    environments = index_environments(env, fitted.arguments["control"], len(z))
+    if environments.labels[1:] != fitted.labels[1:]:
+        raise ValueError("env has other interventions than the fit had. Pass the rows of the fit.")
+    control, *groups = environments.rows
+    spread = z[control].std(0)
+    z = (z - z[control].mean(0)) / np.where(spread > 0, spread, 1)
+    found = describe(fitted, groups, z)
+    # Latents that nothing moves are arbitrary, and their pictures would invite a reading.
+    placed = any(one.target is not None for one in found)
+    has_images = placed and fitted.observation.takes_images
+    return _render(
+        found=fitted.diagnostics,
+        method=fitted.recipe.name,
+        normalize=fitted.observation.normalize,
+        shape=(len(z), *fitted.observation.raw_shape),
+        controls=list(environments.controls),
+        control_rows=len(control),
+        names=names,
+        claims=claims(fitted, found),
+        interventions=found,
+        bands=heatmap.bands(found, names) if placed else [],
+        latents=_latents(found, control, z, responded) if placed else [],
+        features=features.top_features(fitted),
+        images=features.mean_images(fitted, Source(X), z) if has_images else [],
+        graph=_graph(fitted),
+        curves=curves(fitted.history),
     )

@@ -71,36 +71,6 @@ def draw_graph(
     axes.axis("off")
 
 
-def draw_distributions(
-    axes: Axes, groups: Sequence[np.ndarray], labels: Sequence[object], own: Sequence[bool]
-) -> None:
-    """Draw one latent by environment: the control filled, and its `own` interventions in colour."""
-    bounds = np.array([np.quantile(group, [0.005, 0.995]) for group in groups])
-    edges = np.linspace(bounds.min() - 0.1, bounds.max() + 0.1, 41)
-    handles, names, colours = [], [], iter([BLUE, RED, "#15803d", "#7e22ce"] * len(groups))
-    for e, group in enumerate(groups):
-        density = np.histogram(group, edges)[0] / len(group) / np.diff(edges)
-        if e == 0:
-            line = axes.stairs(density, edges, fill=True, color="#d1d5db", zorder=0)
-        elif own[e - 1]:
-            line = axes.stairs(density, edges, color=next(colours), linewidth=1.8, zorder=2)
-        else:
-            axes.stairs(density, edges, color=GREY, linewidth=0.5, alpha=0.6, zorder=1)
-            continue
-        handles.append(line)
-        names.append(short(labels[e]))
-    axes.legend(handles[:7], names[:7], frameon=False, loc="upper left", bbox_to_anchor=(0.98, 1))
-    axes.set(yticks=[], xlabel="Standard deviations of the control")
-
-
-def draw_drivers(axes: Axes, correlation: np.ndarray, names: Sequence[object]) -> None:
-    """Draw the features whose `correlation` (features,) with a latent is strongest."""
-    top = np.argsort(np.abs(correlation))[-8:]
-    axes.barh(range(len(top)), correlation[top], color=np.where(correlation[top] > 0, BLUE, RED))
-    axes.set_yticks(range(len(top)), [short(names[j]) for j in top])
-    axes.set(xlim=(-1, 1), xticks=[-1, -0.5, 0, 0.5, 1], xlabel="Correlation with the latent")
-
-
 def draw_image(axes: Axes, image: np.ndarray, low: float, high: float) -> None:
     """Draw (height, width, channels), whose values run from `low` to `high`."""
     shown = image[..., :3] if image.shape[-1] >= 3 else image[..., 0]
