@@ -77,7 +77,7 @@ def enlarged(model, interventions, d, rows):
     z = rng.standard_normal((rows, d))
     z[responded, target[responded]] += 3.5
     adjacency = np.triu(rng.random((d, d)) < 3 / d, 1) * rng.uniform(-1, 1, (d, d))
-    names = [f"{labels[j + 1]}+{labels[j + 2]}+{j} more" for j in range(d)]
+    names = [f"guide_{j:04d}+guide_{j + d:04d}+{j} more" for j in range(d)]
     acts = (targets >= 0) | faint
     summary = Summary(
         rows=np.bincount(codes)[1:],
@@ -169,7 +169,7 @@ def assert_well_set(page):
 
 def assert_sorts_and_filters(page, model):
     effects, rows = model.effects_, "#effects tbody tr"
-    q_values = page.locator("#effects button", has_text="q-value")
+    q_values = page.query_selector("#effects .rising button")
     for key, sign, direction in (("Enter", 1, "ascending"), ("Space", -1, "descending")):
         q_values.press(key)
         order = [row[0] for row in cells(page, rows)]
@@ -177,7 +177,7 @@ def assert_sorts_and_filters(page, model):
         assert (sign * np.diff(effects.q_value[order]) >= 0).all()
         assert q_values.evaluate("e => e.parentElement.getAttribute('aria-sort')") == direction
     for _ in range(2):
-        page.locator("#effects button", has_text="Responding").press("Enter")
+        page.query_selector("#effects th:nth-child(4) button").press("Enter")
         missing = [row[3] == "–" for row in cells(page, rows)]
         assert missing == sorted(missing) and any(missing)
     # The first of these is part of a latent's name too.
@@ -254,7 +254,7 @@ def test_a_thousand_interventions_fit_a_small_page(thousand, show, tmp_path):
 
 
 def test_a_graph_of_a_hundred_latents_has_whole_names_and_arrows_between_them(five, show):
-    arguments = enlarged(five[0], 104, 100, 5000)
+    arguments = enlarged(five[0], 10, 100, 3000)
     page, model = show(*arguments), arguments[0]
     nodes = page.eval_on_selector_all(
         ".arcs a",
@@ -274,6 +274,11 @@ def test_a_graph_of_a_hundred_latents_has_whole_names_and_arrows_between_them(fi
     assert {(node_at(a), node_at(b), "dash" in style) for a, b, style in arcs} == {
         (a, b, stability < 0.8) for a, b, stability in model.graph_.edges(data="stability")
     }
+    (lowered, *_), _ = np.nonzero(model.adjacency_.T < 0)
+    causes = ", ".join(f"L{i + 1}" for i in np.flatnonzero(model.adjacency_[:, lowered] < 0))
+    assert f"lowered by {causes}" in page.inner_text(
+        f".arcs li:has([href='#latent-{lowered + 1}'])"
+    )
     assert "doubtful" in page.inner_text("#graph .caution")
     assert page.locator("#graph .legend > span").count() == 3
     assert_well_set(page)

@@ -16,7 +16,8 @@ def data_url(content: bytes, kind: str) -> str:
 def svg_url(width: float, height: float, parts: list[str]) -> str:
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="system-ui, sans-serif" font-size="12">'
+        f'viewBox="0 0 {width} {height}" preserveAspectRatio="none" '
+        'font-family="system-ui, sans-serif" font-size="12">'
     )
     return data_url("".join([head, *parts, "</svg>"]).encode(), "svg+xml")
 

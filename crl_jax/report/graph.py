@@ -21,6 +21,10 @@ class Edge(NamedTuple):
     score: float
     stability: float
 
+    @property
+    def verb(self) -> str:
+        return "raised" if self.weight > 0 else "lowered"
+
 
 class Graph(NamedTuple):
     """The picture of the edges, and how to set the names beside it.
