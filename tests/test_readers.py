@@ -1,13 +1,16 @@
 import gzip
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from scipy import sparse
 
-from crl_jax.io import limits, readers
+from crl_jax.data.source import Source
+from crl_jax.io import covariates, limits, readers
+from crl_jax.io.part import Wanted
 
 CLEAN = "env,a,b\nNA,1.5,2\n=1+1,-0.25,4\n01,3.0,6\n"
 VALUES, LABELS = [[1.5, 2], [-0.25, 4], [3, 6]], ["NA", "=1+1", "01"]
@@ -16,7 +19,9 @@ VALUES, LABELS = [[1.5, 2], [-0.25, 4], [3, 6]], ["NA", "=1+1", "01"]
 def read(*paths, env=None, features=None):
     parts = [readers.read_part(path, env) for path in paths]
     labels, x = readers.labels_of(parts), readers.rows_of(parts, features)
-    return x[0 : x.shape[0]].tolist(), None if labels is None else labels.tolist()
+    rows = x[0 : x.shape[0]]
+    rows = rows.toarray() if sparse.issparse(rows) else rows
+    return rows.tolist(), None if labels is None else labels.tolist()
 
 
 def written(folder, content, name="data.csv"):
@@ -119,3 +124,133 @@ def test_image_folders(tmp_path):
     Image.new("L", (9, 9)).save(tmp_path / "lit" / "odd.png")
     with pytest.raises(ValueError, match="mixed sizes.*odd.png"):
         read(tmp_path / "lit")
+
+
+NOTED = "env,a,well,lane,dose,total\nx,1,NA,1,0.5,10\ny,2,B,2,1.5,20\ny,3,B,3,2,30\n"
+NOTES = {"well": ["NA", "B", "B"], "lane": ["1", "2", "3"], "dose": [0.5, 1.5, 2]}
+
+
+def notes(*paths, batches=("lane",), features=None):
+    wanted = Wanted(covariates=list(NOTES), batches=batches, size="total")
+    parts = [readers.read_part(path, None, wanted) for path in paths]
+    found = covariates.batches_among(parts, list(NOTES), batches)
+    frame = covariates.covariates_of(parts, list(NOTES), found)
+    return readers.rows_of(parts, features), frame, covariates.sizes_of(parts, "total")
+
+
+@pytest.mark.filterwarnings("ignore:Writing zarr")
+def test_covariates_and_sizes_come_from_every_format_and_are_no_features(tmp_path):
+    frame = pd.read_csv(written(tmp_path, NOTED), keep_default_na=False)
+    written(tmp_path, NOTED.replace(",", ";").replace(".", ",").replace("lane", "Lane"), "eu.csv")
+    frame.set_index("well").to_parquet(tmp_path / "data.parquet")
+    x, obs = frame[["a"]].to_numpy(), frame.drop(columns="a").rename(index=str)
+    np.savez(tmp_path / "data.npz", X=x, features=["a"], **obs.to_dict("list"))
+    cells = anndata.AnnData(x, obs, pd.DataFrame(index=["a"]))
+    cells.write_h5ad(tmp_path / "data.h5ad")
+    cells.write_zarr(tmp_path / "data.zarr")
+    assert len(paths := list(tmp_path.iterdir())) == 6
+    for path in paths:
+        rows, found, sizes = notes(path)
+        assert rows.feature_names == ["a"] and sizes.tolist() == [10, 20, 30]
+        assert (
+            found["lane"].dtype == object and found.astype({"lane": str}).to_dict("list") == NOTES
+        )
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        (NOTED.replace("1.5", "NA"), "line 3, column 'dose' holds 'NA'"),
+        (NOTED.replace("0.5", "5%").replace("1.5", "15%").replace(",2,3", ",2%,3"), "holds text"),
+        (NOTED.replace("1.5", ""), "line 3, column 'dose' has a missing value"),
+        (NOTED.replace("B,2", "B,"), "line 3, column 'lane' has no batch"),
+        (NOTED.replace("B,2", "b,2"), "batches 'b' and 'B' differ only"),
+        (NOTED.replace("20", "0"), "line 3, column 'total' holds 0"),
+        (NOTED.replace(",a,", ",dose,"), "two columns named 'dose'"),
+    ],
+)
+def test_bad_covariates_are_named_with_their_place(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        notes(written(tmp_path, text))
+
+
+def test_numbers_that_may_be_batches(tmp_path):
+    path = written(tmp_path, NOTED.replace("B,2", "B,01"))
+    assert notes(path)[1]["lane"].tolist() == ["1", "01", "3"]
+    with pytest.warns(UserWarning, match="2 distinct integers.*--batches=lane") as caught:
+        covariates.warn_of_kinds(notes(path, batches=())[1].drop(columns="well"))
+    assert len(caught) == 1
+    other = written(tmp_path, NOTED.split()[0] + "\nx,1,A,left,1,10", "other.csv")
+    with pytest.raises(ValueError, match="numbers in .* but not in"):
+        notes(path, other, batches=())
+    with pytest.raises(ValueError, match="cannot also be a feature"):
+        notes(path, features=["a", "dose"])
+
+
+def layer_of(path, layer=None, whole=False):
+    part = readers.read_part(path, None, Wanted(layer=layer, whole=whole))
+    x = readers.rows_of([part], None)
+    assert part.labels.tolist() == LABELS and part.barcodes.tolist() == ["c0", "c1", "c2"]
+    return Source(x.unwrapped()).read(0, 3).tolist(), x.feature_names
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["cells.h5ad", "cells.zarr", "store"])
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_matrix, sparse.csc_matrix])
+def test_layers_and_raw_in_a_file_without_x(kind, name, tmp_path):
+    obs, path = pd.DataFrame({"env": LABELS}, ["c0", "c1", "c2"]), tmp_path / name
+    cells = anndata.AnnData(None, obs, pd.DataFrame(index=["a", "a"]), layers={"n": kind(VALUES)})
+    cells.raw = anndata.AnnData(kind(np.eye(3)), obs, pd.DataFrame(index=["a", "b", "c"]))
+    (cells.write_h5ad if name.endswith("h5ad") else cells.write_zarr)(path)
+    for whole in (False, True):
+        assert layer_of(path, "n", whole) == (VALUES, ["a", "a"])
+        assert layer_of(path, "raw", whole) == (np.eye(3).tolist(), ["a", "b", "c"])
+    with pytest.raises(ValueError, match=r"has no X.*\['raw', 'n'\]"):
+        layer_of(path)
+
+
+def test_files_of_anndata_0_6_and_0_7(tmp_path):
+    genes, barcodes = np.array([(b"a",), (b"b",)], [("index", "S1")]), [b"c0", b"c1", b"c2"]
+    with h5py.File(tmp_path / "6.h5ad", "w") as file:
+        file["obs"] = np.array(
+            [*zip(barcodes, [2, 0, 1], strict=True)], [("index", "S2"), ("env", "i1")]
+        )
+        file["uns/env_categories"] = np.roll(LABELS, -1).astype("S")
+        file["X"], file["var"], file["raw.var"] = np.ones((3, 1)), genes[:1], genes
+        raw, matrix = file.create_group("raw.X"), sparse.csr_matrix(VALUES)
+        raw.attrs.update(h5sparse_format="csr", h5sparse_shape=matrix.shape)
+        raw.update({name: getattr(matrix, name) for name in ("data", "indices", "indptr")})
+    assert layer_of(tmp_path / "6.h5ad") == ([[1]] * 3, ["a"])
+    assert layer_of(tmp_path / "6.h5ad", "raw") == (VALUES, ["a", "b"])
+
+    with h5py.File(tmp_path / "7.h5ad", "w") as file:
+        for name, index, order in (("obs", barcodes, ["env"]), ("var", [b"a", b"b"], [])):
+            file[f"{name}/_index"] = np.array(index, h5py.string_dtype())
+            encoding = {"encoding-type": "dataframe", "encoding-version": "0.1.0"}
+            file[name].attrs.update({"_index": "_index", "column-order": order, **encoding})
+        file["obs/__categories/env"] = np.array(LABELS[::-1], h5py.string_dtype())
+        file["X"], file["obs/env"] = VALUES, [2, 1, 0]
+        file["obs/env"].attrs["categories"] = file["obs/__categories/env"].ref
+    assert layer_of(tmp_path / "7.h5ad") == (VALUES, ["a", "b"])
+
+
+def test_only_the_wanted_matrix_is_read_and_a_damaged_one_is_refused(tmp_path):
+    obs, path = pd.DataFrame({"env": LABELS}, ["c0", "c1", "c2"]), tmp_path / "a.h5ad"
+    anndata.AnnData(np.array(VALUES), obs, layers={"n": sparse.csr_matrix(VALUES)}).write_h5ad(path)
+    with h5py.File(path, "r+") as file:
+        file["layers/n/indices"][0] = 9
+    assert layer_of(path)[0] == VALUES
+    (tmp_path / "empty.zarr").mkdir()
+    for bad in (path, tmp_path / "empty.zarr"):
+        with pytest.raises(ValueError, match="damaged"):
+            layer_of(bad, "n")
+
+
+def test_a_lone_matrix_is_not_copied_and_sparse_parts_stay_sparse():
+    dense, matrix = np.array(VALUES, np.float32), sparse.csr_matrix(VALUES)
+    for x, values in ((dense, np.asarray), (matrix, lambda found: found.data)):
+        source = Source(readers.Stack([x], ["a", "b"]).unwrapped())
+        assert source.names == ["a", "b"] and np.shares_memory(values(source._data), values(x))
+    both = readers.Stack([matrix, matrix], None)
+    assert Source(both).is_sparse and both[2:4].toarray().tolist() == [VALUES[2], VALUES[0]]
+    assert not Source(readers.Stack([matrix, dense], None)).is_sparse

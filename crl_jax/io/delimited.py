@@ -91,11 +91,11 @@ def _counts_up(names: list[str]) -> bool:
     return given == [str(i) for i in range(len(given))]
 
 
-def read_delimited(path: Path, text_column: Callable[[list[str]], str | None]) -> pd.DataFrame:
+def read_delimited(path: Path, text_columns: Callable[[list[str]], list[str]]) -> pd.DataFrame:
     """Read a table whose index is each row's line number.
 
     Args:
-        text_column: Picks from the header the column to keep as text, such as the label "NA".
+        text_columns: Picks from the header those to keep as text, such as the label "NA".
     """
     try:
         with _open(path) as file:
@@ -103,7 +103,7 @@ def read_delimited(path: Path, text_column: Callable[[list[str]], str | None]) -
         if any("\0" in line for line in lines):
             raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
         layout = _layout(path, lines)
-        names, text = layout.names, text_column(layout.names)
+        names, text = layout.names, text_columns(layout.names)
         width = max(len(row) for row in csv.reader(lines, delimiter=layout.separator)) + 1
         with _open(path) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -115,7 +115,7 @@ def read_delimited(path: Path, text_column: Callable[[list[str]], str | None]) -
                 decimal=layout.decimal,
                 header=None,
                 names=range(width),
-                dtype=None if text is None else {names.index(text): str},
+                dtype={names.index(name): str for name in text},
                 keep_default_na=False,
                 na_values=[""],
                 skip_blank_lines=False,

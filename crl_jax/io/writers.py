@@ -1,7 +1,9 @@
 """Tables and graphs on disk, in which users' text stays text."""
 
 import csv
+import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +31,33 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     frame.to_csv(path, index=False, quoting=csv.QUOTE_NONNUMERIC)
 
 
-def write_latents(path: Path, z: np.ndarray, names: list[str], labels: np.ndarray | None) -> None:
-    frame = pd.DataFrame(z.round(6), columns=names)
-    if labels is not None:
-        frame.insert(0, "environment", labels)
+def write_columns(
+    path: Path, leading: Mapping[str, np.ndarray | None], values: np.ndarray, names: list[str]
+) -> None:
+    """Write `values` (rows, names) after those of the `leading` columns (rows,) that are given."""
+    frame = pd.DataFrame(values, columns=names)
+    for name, column in reversed(list(leading.items())):
+        if column is not None:
+            # Latents are named after labels, which can be anything.
+            while name in frame:
+                name += "_"
+            frame.insert(0, name, column)
     write_csv(path, frame)
+
+
+def _finite(value: Any) -> Any:
+    """Return `value` with None for NaN and infinity, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    text = json.dumps(_finite(document), indent=2, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", "utf-8")
 
 
 def edge_table(graph: nx.DiGraph) -> pd.DataFrame:

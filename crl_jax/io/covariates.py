@@ -1,0 +1,105 @@
+"""The covariates and the sizes, from the columns that hold them."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from crl_jax.io import columns
+from crl_jax.io.part import Part
+
+_FEW_INTEGERS = 32
+_ROWS_PER_BATCH = 10
+_LIKE_A_NUMBER = re.compile(r"[-+(\N{MINUS SIGN}$€£]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%)$€£-]?")
+
+
+def _holds_numbers(part: Part, name: str) -> bool:
+    column = part.notes[part.spelling[name]]
+    if column.dtype.kind in "biuf":
+        return True
+    # In a text file one stray "NA" makes a column text, and its numbers must not become batches.
+    is_text_file = part.notes.attrs.get("unit") == "line"
+    return is_text_file and any(_LIKE_A_NUMBER.fullmatch(str(v).strip()) for v in column.unique())
+
+
+def batches_among(parts: Sequence[Part], names: Sequence[str], forced: Sequence[str]) -> list[str]:
+    """Return the covariates that are batches: the `forced` ones, and those that hold no numbers."""
+    found = []
+    for name in names:
+        numeric = [name not in forced and _holds_numbers(part, name) for part in parts]
+        if not any(numeric):
+            found.append(name)
+        elif not all(numeric):
+            raise ValueError(
+                f"{name!r} holds numbers in {parts[numeric.index(True)].path} but not in "
+                f"{parts[numeric.index(False)].path}. If it names batches, pass --batches={name}."
+            )
+    return found
+
+
+def _batches(parts: Sequence[Part], name: str) -> np.ndarray:
+    found = []
+    for part in parts:
+        column = part.spelling[name]
+        labels = columns.as_labels(part.path, part.notes, column, "batch")
+        # From Python, the model will meet an AnnData's values exactly as they are stored.
+        found.append(labels if part.barcodes is None else part.notes[column].to_numpy(object))
+        if part.barcodes is None:
+            columns.check_spellings(pd.unique(np.concatenate(found)).tolist(), "batches")
+    return np.concatenate(found)
+
+
+def _numbers(part: Part, name: str, hint: str) -> np.ndarray:
+    return columns.as_numbers(part.path, part.notes, [part.spelling[name]], hint)[:, 0]
+
+
+def covariates_of(
+    parts: Sequence[Part], names: Sequence[str], batches: Sequence[str], hint: str = ""
+) -> pd.DataFrame | None:
+    """Return (rows, names), with `batches` as objects and the others as floats.
+
+    Args:
+        hint: Ends the message about a cell that is not a number.
+    """
+    found = {
+        name: pd.Series(_batches(parts, name), dtype=object)
+        if name in batches
+        else np.concatenate([_numbers(part, name, hint) for part in parts]).astype(float)
+        for name in names
+    }
+    return pd.DataFrame(found) if found else None
+
+
+def warn_of_kinds(covariates: pd.DataFrame) -> None:
+    """Warn of numbers that look like batches, and of batches that look like anything else."""
+    for name, column in covariates.items():
+        values = column.unique()
+        if column.dtype == object:
+            if len(values) > len(column) / _ROWS_PER_BATCH:
+                warnings.warn(
+                    f"The covariate {name!r} makes {len(values):,} batches of {len(column):,} "
+                    "rows. If it is a measurement, store it as plain numbers.",
+                    stacklevel=2,
+                )
+        elif 1 < len(values) <= _FEW_INTEGERS and not any(values % 1) and set(values) != {0, 1}:
+            warnings.warn(
+                f"The covariate {name!r} holds only {len(values)} distinct integers, and is taken "
+                f"as a quantity. If they name batches, pass --batches={name}.",
+                stacklevel=2,
+            )
+
+
+def sizes_of(parts: Sequence[Part], name: str | None) -> np.ndarray | None:
+    """Return (rows,): each row's total count."""
+    if name is None:
+        return None
+    found = [_numbers(part, name, "") for part in parts]
+    for part, sizes in zip(parts, found, strict=True):
+        if len(bad := np.flatnonzero(sizes <= 0)):
+            raise ValueError(
+                f"{columns.place(part.path, part.notes, bad[0], part.spelling[name])} holds "
+                f"{sizes[bad[0]]:g}, but a total count is above 0. Correct it or drop the row."
+            )
+    return np.concatenate(found)

@@ -1,0 +1,146 @@
+"""One input file, whatever its format, and what is asked of it."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from crl_jax.data.source import check_shape
+from crl_jax.io import columns
+
+USUAL_LABELS = ("environment", "env")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to read beside the features.
+
+    Attributes:
+        env: The column of labels. Without it, the first of `usual` that is there serves.
+        covariates: Columns, `batches` among them.
+        batches: The covariates that are batches even if they hold numbers.
+        size: The column of total counts.
+        layer: The matrix to read in place of X.
+        whole: Whether to keep all of an AnnData.
+    """
+
+    env: str | None = None
+    usual: Sequence[str] = USUAL_LABELS
+    covariates: Sequence[str] = ()
+    batches: Sequence[str] = ()
+    size: str | None = None
+    layer: str | None = None
+    whole: bool = False
+
+    def label_column(self, path: Path, names: Sequence[str]) -> str | None:
+        if self.env is not None:
+            return columns.require(path, self.env, names, "--env")
+        return next(filter(None, (columns.find_name(name, names) for name in self.usual)), None)
+
+    def note_columns(self, path: Path, names: Sequence[str]) -> dict[str, str]:
+        """Return how the file spells each covariate and the size."""
+        found = {
+            name: columns.require(path, name, names, "a covariate") for name in self.covariates
+        }
+        if self.size is not None:
+            found[self.size] = columns.require(path, self.size, names, "--size")
+        if (label := self.label_column(path, names)) in found.values():
+            raise ValueError(
+                f"{label!r} holds the environments, so it cannot also be a covariate or the size."
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file or folder.
+
+    Attributes:
+        names: Its columns, less the labels, covariates and size. None if they have no names.
+        labels: (rows,) of text, if it has a column of them.
+        values: Returns the given columns as an array or the like.
+        env: The column of `labels`.
+        notes: The labels, covariates and size as the file has them, indexed by line or row.
+        spelling: The column of `notes` for each covariate and size that was asked for.
+        barcodes: (rows,), if it is an AnnData.
+        cells: That AnnData, if all of it was asked for.
+    """
+
+    path: Path
+    rows: int
+    names: list[str] | None
+    labels: np.ndarray | None
+    values: Callable[[list[str] | None], Any]
+    env: str | None = None
+    notes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    spelling: dict[str, str] = field(default_factory=dict)
+    barcodes: np.ndarray | None = None
+    cells: Any = None
+
+    @property
+    def stem(self) -> str:
+        path = self.path.absolute()
+        return path.name if path.is_dir() and path.suffix != ".zarr" else unzipped(path).stem
+
+
+def unzipped(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+@contextmanager
+def reading(path: Path, kind: str, *more: type[Exception]) -> Iterator[None]:
+    """Turn what a library raises on a bad file, `more` included, into one message."""
+    usual = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+    try:
+        yield
+    except usual + more as error:
+        raise ValueError(f"{path} is truncated, damaged or not {kind}: {error}") from None
+
+
+def from_frame(path: Path, frame: pd.DataFrame, wanted: Wanted) -> Part:
+    """Wrap a table, whose columns are features unless they are asked for as something else."""
+    if wanted.layer not in (None, "X"):
+        raise ValueError(f"{path} is a single table, without layers. Leave --layer out.")
+    header = list(frame.columns)
+    column, spelling = wanted.label_column(path, header), wanted.note_columns(path, header)
+    taken = columns.pick_features(path, header, [*spelling.values(), *filter(None, [column])])
+    names = [name for name in header if name not in taken]
+
+    def values(chosen: list[str] | None) -> np.ndarray:
+        return columns.as_numbers(path, frame, chosen or [])
+
+    labels = None if column is None else columns.as_labels(path, frame, column)
+    return Part(path, len(frame), names, labels, values, column, frame[taken], spelling)
+
+
+def from_matrix(
+    path: Path, x: Any, names: list[str] | None, arrays: Mapping[str, Any], wanted: Wanted
+) -> Part:
+    """Wrap an array or a CSR matrix. `arrays` holds those that could describe its rows."""
+    header = list(arrays)
+    column, spelling = wanted.label_column(path, header), wanted.note_columns(path, header)
+    if x is None or x.dtype.kind not in "biuf":
+        raise ValueError(f"{path} has no array {wanted.layer or 'X'} of numbers.")
+    check_shape(x.shape)
+    if names is not None and (len(names),) != x.shape[1:]:
+        raise ValueError(f"{path} names {len(names)} features, but X has the shape {x.shape}.")
+    notes = pd.DataFrame(index=range(1, x.shape[0] + 1))
+    for name in (*spelling.values(), *filter(None, [column])):
+        if np.shape(arrays[name]) != x.shape[:1]:
+            raise ValueError(f"{path}: {name!r} must hold one value for each of X's rows.")
+        notes[name] = arrays[name]
+
+    def values(chosen: list[str] | None) -> Any:
+        if chosen is None or names is None or chosen == names:
+            return x
+        places = {name: place for place, name in enumerate(names)}
+        return x[:, [places[name] for name in chosen]]
+
+    labels = None if column is None else columns.as_labels(path, notes, column)
+    return Part(path, x.shape[0], names, labels, values, column, notes, spelling)
