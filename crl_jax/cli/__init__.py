@@ -64,11 +64,26 @@ def _parser() -> argparse.ArgumentParser:
             nargs="+",
             metavar="DATA",
             help="one table with a column of labels, or one file or image folder per environment "
-            "(CSV, TSV, either gzipped, Parquet, npz, h5ad)",
+            "(CSV, TSV, either gzipped, Parquet, npz, h5ad, zarr)",
         )
         sub.add_argument("--env", metavar="COLUMN", help="the labels (default: environment or env)")
+        add, default = sub.add_argument, "" if sub is fit else " (default: as at the fit)"
+        for flag, what in (
+            ("--covariates", "columns to remove: text as batches, numbers as quantities"),
+            ("--batches", "covariates that are batches even if they hold numbers"),
+        ):
+            add(flag, type=_names, action="extend", default=[], metavar="A,B", help=what + default)
+        add("--size", metavar="COLUMN", help=f"each row's total count over all genes{default}")
+        add("--layer", metavar="NAME", help=f"a layer, raw, or an array of an npz file{default}")
     add = fit.add_argument
-    add("--control", metavar="LABEL", help="the control's label (default 0)")
+    add(
+        "--control",
+        action="append",
+        default=[],
+        metavar="LABEL",
+        help="the control's label (default 0). To pool several, repeat it, or give A,B or 'NT*'",
+    )
+    add("--annotate", action="store_true", help="also write a copy of the AnnData with the results")
     add("--features", type=_names, metavar="A,B", help="columns or patterns such as 'ir_*'")
     add("--method", default="hybrid", help="hybrid (default), contrastive, vae or linear")
     add("--intervention", default="perfect", help="your assumption: perfect (default) or imperfect")

@@ -75,7 +75,9 @@ def _latent_figures(
     return figures
 
 
-def render_report(model: CausalRepresentation, X: Any, env: Any, z: np.ndarray) -> str:
+def render_report(
+    model: CausalRepresentation, X: Any, env: Any, z: np.ndarray, responded: np.ndarray
+) -> str:
     """Return the page for a model fitted to `X` and `env`, whose latents are `z` (rows, d)."""
     source = Source(X)
     environments = index_environments(env, model._model.labels[0], len(z))

@@ -1,0 +1,142 @@
+"""What `crl-jax fit` does."""
+
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from crl_jax.cli import results
+from crl_jax.cli.labels import typed
+from crl_jax.cli.outputs import outputs
+from crl_jax.config import Config, parse_settings
+from crl_jax.data.environments import index_environments
+from crl_jax.data.given import Given
+from crl_jax.estimator import CausalRepresentation
+from crl_jax.fitting.prepare import check_arguments
+from crl_jax.io import covariates, readers
+from crl_jax.io.part import Part, Wanted
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _options(arguments: Namespace) -> dict[str, Any]:
+    """Return the estimator's arguments, checked as far as that needs no data."""
+    arguments.config = Config(**parse_settings(arguments.config))
+    arguments.normalize = None if arguments.normalize == "none" else arguments.normalize
+    options = {name: getattr(arguments, name) for name in CausalRepresentation().get_params()}
+    check_arguments(options)
+    if arguments.size is not None and arguments.normalize != "counts":
+        raise ValueError("--size is each row's total count, so it needs --normalize=counts.")
+    if arguments.annotate and not (
+        len(arguments.data) == 1 and readers.is_annotated(*arguments.data)
+    ):
+        raise ValueError(
+            "--annotate writes a copy of one .h5ad file or .zarr folder. Give a single such input, "
+            "or leave the flag out: the CSV files hold the same results."
+        )
+    return options
+
+
+def _covariates(parts: Sequence[Part], wanted: Wanted) -> pd.DataFrame | None:
+    """Return the covariates, under the names that the first input has for them."""
+    spelling = parts[0].spelling
+    # A column that is named in both flags counts once, and as a batch.
+    names = list({spelling[name]: name for name in (*wanted.covariates, *wanted.batches)}.values())
+    batches = covariates.batches_among(parts, names, wanted.batches)
+    hint = " If the column names batches, list it in --batches."
+    if (frame := covariates.covariates_of(parts, names, batches, hint)) is None:
+        return None
+    frame = frame.rename(columns=spelling)
+    covariates.warn_of_kinds(frame)
+    return frame
+
+
+def _keys(first: Part, wanted: Wanted, given: Given) -> dict[str, Any] | None:
+    """Return the names that `transform`, and Python on an AnnData, fall back on."""
+    keys = {
+        "covariates": None if given.covariates is None else list(given.covariates),
+        "size": wanted.size and first.spelling[wanted.size],
+        "layer": wanted.layer,
+    }
+    keys = {name: key for name, key in keys.items() if key}
+    if first.barcodes is None and not keys:
+        return None
+    if first.env is None:
+        return keys
+    # Python would not know labels that were tidied here, or taken from the files' names.
+    stored, used = first.notes[first.env].to_numpy(object), given.env[: first.rows].astype(object)
+    usable = first.barcodes is None or np.array_equal(stored, used)
+    return keys | {"env": first.env} if usable else keys
+
+
+def _announce(given: Given, control: Any) -> None:
+    if isinstance(control, list):
+        _say(f"Pooling {len(control):,} labels as the control.")
+    if given.covariates is not None:
+        kinds = (
+            f"{name} ({f'{column.nunique():,} batches' if column.dtype == object else 'numeric'})"
+            for name, column in given.covariates.items()
+        )
+        _say(f"Removing {', '.join(kinds)}.")
+    _say(f"Fitting {given.X.shape[0]:,} rows of {' × '.join(map(str, given.X.shape[1:]))} values…")
+
+
+def fit(arguments: Namespace) -> None:
+    options, folder = _options(arguments), arguments.out
+    wanted = Wanted(
+        covariates=[*arguments.covariates, *arguments.batches],
+        batches=arguments.batches,
+        size=arguments.size,
+        layer=arguments.layer,
+        whole=arguments.annotate,
+    )
+    with ExitStack() as stack:
+
+        def reserve(*names: str) -> dict[str, Any]:
+            return stack.enter_context(outputs(folder, names, arguments.overwrite, arguments.data))
+
+        paths = reserve(*results.FILES, *[results.ANNOTATED] * arguments.annotate)
+        parts = [readers.read_part(path, arguments.env, wanted) for path in arguments.data]
+        if (labels := readers.labels_of(parts)) is None:
+            raise ValueError(
+                "Say which column holds the environments, with --env, or give one file or folder "
+                "per environment."
+            )
+        env, options["control"] = typed(parts, labels, arguments.control)
+        # No choice of columns can mend the design, so it is checked before them.
+        index_environments(env, options["control"], len(env))
+        x = readers.rows_of(parts, arguments.features).unwrapped()
+        given = Given(x, env, _covariates(parts, wanted), covariates.sizes_of(parts, wanted.size))
+        keys, barcodes, cells = (
+            _keys(parts[0], wanted, given),
+            readers.barcodes_of(parts),
+            parts[0].cells,
+        )
+        del parts
+        if len(x.shape) == 2:
+            paths |= reserve(results.LOADINGS)
+        _announce(given, options["control"])
+        model = CausalRepresentation(**options)
+        model.fit(x, env=env, covariates=given.covariates, size=given.size)
+        model._adopt(replace(model._model, keys=keys))
+        _say("Writing the results…")
+        results.write_results(model, given, barcodes, paths)
+        if cells is not None:
+            from crl_jax.io.annotated import write_annotated
+
+            model.annotate(cells, env=env, covariates=given.covariates, size=given.size)
+            write_annotated(paths[results.ANNOTATED], cells)
+    for name in (results.LOADINGS, results.ANNOTATED):
+        if name not in paths and (folder / name).exists():
+            warnings.warn(
+                f"{folder / name} is not from this fit, and was left as it is.", stacklevel=1
+            )
+    results.print_results(model, folder)

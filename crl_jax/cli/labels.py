@@ -1,0 +1,48 @@
+"""From the labels in the files and the text of `--control` to what the estimator takes."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from crl_jax.data.environments import Label
+from crl_jax.io.columns import find_name
+from crl_jax.io.part import Part
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def _matching(text: str, labels: list[str]) -> list[str]:
+    """Return the label `text`, or those that it lists or is a pattern for."""
+    if (found := find_name(text, labels)) is not None:
+        return [found]
+    if "," in text and (pieces := [piece.strip() for piece in text.split(",") if piece.strip()]):
+        return [label for piece in pieces for label in _matching(piece, labels)]
+    # What matches nothing is kept, for the check of the design to name.
+    return sorted(label for label in labels if fnmatchcase(label, text)) or [text]
+
+
+def _stored_as_text(part: Part) -> bool:
+    in_obs = part.barcodes is not None and part.env is not None
+    return in_obs and isinstance(part.notes[part.env].iloc[0], str)
+
+
+def typed(
+    parts: Sequence[Part], labels: np.ndarray, control: Sequence[str]
+) -> tuple[np.ndarray, Label | list[Label] | None]:
+    """Return the labels (rows,), as integers if all are, and the control's in the same type.
+
+    Text in an AnnData stays text, which is how the model will meet it from Python.
+    """
+    distinct = pd.unique(labels).tolist()
+    named = list(dict.fromkeys(label for text in control for label in _matching(text, distinct)))
+    found: list[Label] = list(named)
+    if all(map(_INTEGER.fullmatch, distinct)):
+        if not any(map(_stored_as_text, parts)):
+            labels = labels.astype(int)
+            found = [int(label) if _INTEGER.fullmatch(label) else label for label in named]
+        elif not found and "0" in distinct:
+            found = ["0"]
+    return labels, found if len(found) > 1 else next(iter(found), None)

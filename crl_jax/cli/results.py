@@ -1,0 +1,87 @@
+"""What `crl-jax fit` writes and prints."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from crl_jax import __version__
+from crl_jax.data.environments import control_labels
+from crl_jax.data.given import Given
+from crl_jax.estimator import CausalRepresentation
+from crl_jax.io import writers
+
+FILES = (
+    "latents.csv", "responders.csv", "effects.csv", "edges.csv", "graph.graphml", "summary.json",
+    "model.safetensors", "report.html",
+)  # fmt: skip
+LOADINGS, ANNOTATED = "loadings.csv", "annotated.h5ad"
+
+
+def _effects(model: CausalRepresentation) -> pd.DataFrame:
+    """Return a row per intervention, then one for each group that was set aside."""
+    names, aside = model.latent_names_, model.diagnostics_.set_aside
+    latent = ["" if j is None else names[j] for j in model.targets_.values()]
+    table = model.effects_.astype(float).assign(latent=latent)
+    table = table.reindex([*model.environments_, *aside])
+    return table.assign(rows=[*model.effects_["rows"], *aside.values()]).reset_index()
+
+
+def _summary(model: CausalRepresentation, rows: int, edges: pd.DataFrame) -> dict[str, Any]:
+    fitted = model._model
+    keys, adjustment = fitted.keys or {}, fitted.adjustment
+    covariates = adjustment.covariates.columns if adjustment else []
+    return {
+        **asdict(model.diagnostics_),
+        "method": model.method,
+        "control": fitted.labels[0],
+        "controls": control_labels(model.control),
+        "rows": rows,
+        "features": fitted.features,
+        "covariates": {c["name"]: "batch" if "levels" in c else "numeric" for c in covariates},
+        "size": keys.get("size"),
+        "layer": keys.get("layer"),
+        "n_latents": len(model.latent_names_),
+        "latent_names": model.latent_names_,
+        "targets": model.targets_,
+        "edges": edges.to_dict("records"),
+        "seed": model.random_state,
+        "crl_jax": __version__,
+    }
+
+
+def write_results(
+    model: CausalRepresentation,
+    given: Given,
+    barcodes: np.ndarray | None,
+    paths: Mapping[str, Path],
+) -> None:
+    """Write `FILES`, and the loadings if they have a path, for the rows of the fit."""
+    from crl_jax.report.page import render_report
+
+    (z, responded), graph = model._model.latents_and_responses(given), model.graph_
+    edges, leading = writers.edge_table(graph), {"barcode": barcodes, "environment": given.env}
+    writers.write_columns(paths["latents.csv"], leading, z.round(6), model.latent_names_)
+    writers.write_columns(paths["responders.csv"], leading, responded.round(6), ["responded"])
+    writers.write_csv(paths["effects.csv"], _effects(model))
+    if LOADINGS in paths:
+        table = model.loadings_
+        features = {"feature": table.index.to_numpy()}
+        writers.write_columns(paths[LOADINGS], features, table.to_numpy(float), list(table))
+    writers.write_csv(paths["edges.csv"], edges)
+    writers.write_graphml(paths["graph.graphml"], graph)
+    writers.write_json(paths["summary.json"], _summary(model, len(z), edges))
+    model.save(paths["model.safetensors"])
+    paths["report.html"].write_text(render_report(model, given.X, given.env, z, responded), "utf-8")
+
+
+def print_results(model: CausalRepresentation, folder: Path) -> None:
+    found, graph = model.diagnostics_, model.graph_
+    print(f"Verdict: {found.verdict}", *(f"  - {reason}" for reason in found.reasons), sep="\n")
+    print("Claims:", ", ".join(f"{claim} {verdict}" for claim, verdict in found.claims.items()))
+    if found.set_aside:
+        print(f"Groups set aside for too few rows: {len(found.set_aside):,}. See effects.csv")
+    print(f"{len(graph)} latents and {graph.size()} edges. See {folder / 'report.html'}")
