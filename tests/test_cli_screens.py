@@ -17,6 +17,9 @@ from crl_jax.cli.labels import typed
 from crl_jax.io import readers, writers
 from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
+# Python hides these from users, and pytest would have the command print them.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
 DESIGN = ScreenDesign(d=2, guides=2, idle=1, cells=300, controls=900, context=1, genes=200)
 RARE = "=rare"
 FLAGS = ["--env=guide", "--normalize=counts", "--size=total", "--covariates=mito", "--batches=lane"]

@@ -175,7 +175,9 @@ def test_bad_covariates_are_named_with_their_place(text, message, tmp_path):
 
 
 def test_numbers_that_may_be_batches(tmp_path):
-    path = written(tmp_path, NOTED.replace("B,2", "B,01"))
+    dated = NOTED.replace("NA", "15.01.2024").replace("B", "16.01.2024")
+    assert notes(written(tmp_path, dated))[1]["well"].tolist()[:2] == ["15.01.2024", "16.01.2024"]
+    path = written(tmp_path, NOTED.replace("B,2", "B,01").replace("B,3", "B,3.0"))
     assert notes(path)[1]["lane"].tolist() == ["1", "01", "3"]
     with pytest.warns(UserWarning, match="2 distinct integers.*--batches=lane") as caught:
         covariates.warn_of_kinds(notes(path, batches=())[1].drop(columns="well"))

@@ -41,7 +41,12 @@ def _matrices(root: Any) -> dict[str, str]:
     own = {"X": "X", "raw": "raw.X"}
     if "raw" in root and hasattr(root["raw"], "keys"):
         own["raw"] = "raw/X"
-    found = {name: key for name, key in own.items() if key in root}
+    # Some versions of anndata store an absent X as a null element.
+    found = {
+        name: key
+        for name, key in own.items()
+        if key in root and root[key].attrs.get("encoding-type") != "null"
+    }
     layers = root["layers"] if "layers" in root else ()  # noqa: SIM401
     return found | {name: f"layers/{name}" for name in layers}
 

@@ -12,7 +12,11 @@ from crl_jax.io.part import Part
 
 _FEW_INTEGERS = 32
 _ROWS_PER_BATCH = 10
-_LIKE_A_NUMBER = re.compile(r"[-+(\N{MINUS SIGN}$€£]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%)$€£-]?")
+# Any way of writing a number, but not a date such as 15.01.2024.
+_LIKE_A_NUMBER = re.compile(
+    r"(?!\d+\.\d\d?\.\d+$)[-+(\N{MINUS SIGN}$€£]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%)$€£-]?"
+)
+_POINT_ZERO = r"^(\d+)[.,]0$"
 
 
 def _holds_numbers(part: Part, name: str) -> bool:
@@ -40,14 +44,18 @@ def batches_among(parts: Sequence[Part], names: Sequence[str], forced: Sequence[
 
 
 def _batches(parts: Sequence[Part], name: str) -> np.ndarray:
-    found = []
+    found, spellings = [], []
     for part in parts:
         column = part.spelling[name]
         labels = columns.as_labels(part.path, part.notes, column, "batch")
-        # From Python, the model will meet an AnnData's values exactly as they are stored.
-        found.append(labels if part.barcodes is None else part.notes[column].to_numpy(object))
-        if part.barcodes is None:
-            columns.check_spellings(pd.unique(np.concatenate(found)).tolist(), "batches")
+        if part.barcodes is not None:
+            # From Python, the model will meet an AnnData's values exactly as they are stored.
+            found.append(part.notes[column].to_numpy(object))
+            continue
+        # Lane 1 is saved as 1.0 by whatever held it as a float.
+        found.append(pd.Series(labels).str.replace(_POINT_ZERO, r"\1", regex=True).to_numpy(object))
+        spellings += pd.unique(found[-1]).tolist()
+    columns.check_spellings(spellings, "batches")
     return np.concatenate(found)
 
 
