@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RIVALS ?= $(VENV)-rivals
 
-.PHONY: run test lowest lint wheel reproduce benchmark
+.PHONY: run test lowest lint wheel reproduce benchmark rivals
 
 run: $(VENV)/.base
 	$(BIN)/python -m experiments.synthetic --d=10
@@ -29,6 +30,10 @@ reproduce: $(VENV)/.base
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.speed
 
+# pertpy needs Python 3.12 or newer, as in `make rivals PYTHON=python3.12`.
+rivals: $(VENV)/.base $(RIVALS)/.rivals
+	$(BIN)/python -m benchmarks.rivals --rivals_python=$(RIVALS)/bin/python
+
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -38,6 +43,11 @@ $(VENV)-lowest/.pinned: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(PYTHON) .ci/lowest.py >$(@D)/pins.txt
 	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/pins.txt pytest pytest-xdist
+	touch $@
+
+$(RIVALS)/.rivals: benchmarks/rivals/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.base

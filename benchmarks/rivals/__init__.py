@@ -1,0 +1,1 @@
+"""crl_jax beside Mixscape, perturbVI and PCA on the simulated screen."""
