@@ -35,7 +35,8 @@ class Scripted(Search):
     def __init__(self, script, interventions=3, max_repairs=2, **changes):
         given = {"shape": (10,), "is_table": True, "n_context": None, "n_latents": None} | changes
         config, recipe = Config(max_repairs=max_repairs), RECIPES["hybrid"]
-        task = SimpleNamespace(config=config, recipe=recipe, room=interventions, **given)
+        task = SimpleNamespace(config=config, recipe=recipe, interventions=interventions, **given)
+        task.room = interventions
         super().__init__(task)
         self.script, self.sizes = iter(script), []
 

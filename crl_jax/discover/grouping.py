@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from crl_jax.discover.moments import Moments, unit
+from crl_jax.discover.targets import Changes, group_targets
 
 # Half of a shift's squared length lies along a direction with this cosine.
 ALIKE = 0.5**0.5
@@ -22,23 +23,19 @@ class Shifts(NamedTuple):
     vectors: np.ndarray
     errors: np.ndarray
 
-    @classmethod
-    def of(cls, white: Moments, errors: np.ndarray) -> "Shifts":
-        """Take the mean, or where that hardly moves, the direction whose variance changes most."""
-        mean, k = white.mean[1:], white.mean.shape[1]
-        values, vectors = np.linalg.eigh(white.cov[1:])
-        excess = np.abs(np.log(np.maximum(values, 1e-12))) - 2 * np.sqrt(k * errors)[:, None]
-        changed = np.take_along_axis(vectors, excess.argmax(1)[:, None, None], 2)[..., 0]
-        spread = changed * excess.max(1, keepdims=True).clip(0)
-        still = ((mean**2).sum(1) < 2 * chdtri(k, 0.001) * errors) & (
-            (spread**2).sum(1) > 4 * (mean**2).sum(1)
-        )
-        return cls(np.where(still[:, None], spread, mean), errors)
-
     @property
     def energy(self) -> np.ndarray:
         """(interventions,): each squared length, less what error adds to it."""
         return (self.vectors**2).sum(1) - self.vectors.shape[1] * self.errors
+
+    def turned(self, shared: np.ndarray) -> np.ndarray:
+        """Turn each of the directions `shared` (interventions, k) where its shift departs."""
+        along = shared * (self.vectors * shared).sum(1, keepdims=True)
+        beside = self.vectors - along
+        error = 3 * shared.shape[1] * self.errors + 0.05 * (along**2).sum(1)
+        kept = (1 - error / ((beside**2).sum(1) + 1e-30)).clip(0)[:, None]
+        own = np.where(kept > 0, unit(along + beside * kept), shared)
+        return own * np.where((own * shared).sum(1) < 0, -1, 1)[:, None]
 
 
 class Grouping(NamedTuple):
@@ -53,6 +50,13 @@ class Grouping(NamedTuple):
     targets: np.ndarray
     directions: np.ndarray
     fit: np.ndarray
+
+
+def _numbered(targets: np.ndarray, directions: np.ndarray, fit: np.ndarray) -> Grouping:
+    order = list(dict.fromkeys(targets[targets >= 0].tolist()))
+    number = np.full(len(directions) + 1, -1)
+    number[order] = np.arange(len(order))
+    return Grouping(number[targets], directions[order], fit)
 
 
 def _centre(shifts: Shifts, members: np.ndarray) -> tuple[np.ndarray, float]:
@@ -73,17 +77,9 @@ def _cosines(shifts: Shifts, directions: np.ndarray, turned: np.ndarray) -> np.n
     return np.sqrt(along / np.maximum(shifts.energy[:, None], along + 1e-300))
 
 
-def group_shifts(
+def _group_shifts(
     shifts: Shifts, founders: np.ndarray, joiners: np.ndarray, limit: int, exact: bool = False
 ) -> Grouping:
-    """Group interventions whose shifts are alike.
-
-    Args:
-        founders: (interventions,), true for those that may start a group. At least one is.
-        joiners: (interventions,), true for those that may join one.
-        limit: The most groups.
-        exact: Return `limit` groups, if there are as many founders.
-    """
     k, strength = shifts.vectors.shape[1], shifts.energy / shifts.errors
     firm = np.flatnonzero(founders)[np.argsort(-strength[founders], kind="stable")]
     groups: list[np.ndarray] = []
@@ -135,8 +131,72 @@ def group_shifts(
     fit = _cosines(shifts, directions, turned)[everyone, nearest]
     # The nearest of several directions catches some error by chance.
     moved = along.max(1) ** 2 > chdtri(1, 0.002 / len(groups)) * shifts.errors
-    placed = (founders & (moved | ~moved.any())) | (joiners & moved & (fit > ALIKE))
-    order = list(dict.fromkeys(nearest[placed].tolist()))
-    number = np.full(len(groups), -1)
-    number[order] = np.arange(len(order))
-    return Grouping(np.where(placed, number[nearest], -1), directions[order], fit)
+    placed = (founders & (moved | ~moved[founders].any())) | (joiners & moved & (fit > ALIKE))
+    return _numbered(np.where(placed, nearest, -1), directions, fit)
+
+
+def _shifts_of(white: Moments, errors: np.ndarray) -> tuple[Shifts, np.ndarray]:
+    """Take each mean, or where that hardly moves, the direction whose variance changes most.
+
+    Also return (interventions,): true for the latter.
+    """
+    mean, k = white.mean[1:], white.mean.shape[1]
+    values, vectors = np.linalg.eigh(white.cov[1:])
+    excess = np.abs(np.log(np.maximum(values, 1e-12))) - 2 * np.sqrt(k * errors)[:, None]
+    changed = np.take_along_axis(vectors, excess.argmax(1)[:, None, None], 2)[..., 0]
+    spread, moved = changed * excess.max(1, keepdims=True).clip(0), (mean**2).sum(1)
+    still = (moved < 2 * chdtri(k, 0.001) * errors) & ((spread**2).sum(1) > 4 * moved)
+    return Shifts(np.where(still[:, None], spread, mean), errors), still
+
+
+def _merged(white: Moments, found: Grouping, still: np.ndarray, limit: int | None) -> Grouping:
+    """Read the groups again from their pooled moments, since a covariance points two ways."""
+    own = np.append(-1, found.targets) == np.arange(len(found.directions))[:, None]
+    side = np.sign(found.directions @ white.mean.T)
+    rows, within = own * white.size, white._replace(mean=0 * white.mean).pool(own)
+    pooled = within._replace(mean=(rows * side) @ white.mean / within.size[:, None])
+    changes = Changes(
+        Moments(*(np.concatenate([a[:1], b]) for a, b in zip(white, pooled, strict=True)))
+    )
+    merged = group_targets(changes, np.ones(len(own), bool), limit or len(own), limit is not None)
+    directions = []
+    for j in range(merged.max() + 1):
+        members = np.flatnonzero(merged == j)
+        candidates, shares = changes.shared(members.tolist())
+        by_mean = len(members) == 1 and not still[found.targets == members[0]].any()
+        directions.append(found.directions[members[0]] if by_mean else candidates[shares.argmax()])
+    targets = np.where(found.targets >= 0, merged[found.targets], -1)
+    cov, axes = white.cov[1:][still], np.array(directions)
+    spread, sharpness = (
+        np.einsum("jk,ekl,jl->ej", axes, m, axes) for m in (cov, np.linalg.inv(cov))
+    )
+    targets[still] = (spread + (white.mean[1:][still] @ axes.T) ** 2 + np.log(sharpness)).argmax(1)
+    return _numbered(targets, axes, np.where(still, 1, found.fit))
+
+
+def group_interventions(
+    white: Moments,
+    errors: np.ndarray,
+    founders: np.ndarray,
+    joiners: np.ndarray,
+    n_latents: int | None = None,
+) -> tuple[Grouping, np.ndarray]:
+    """Group the interventions that act alike.
+
+    Args:
+        white: Whitened by the control.
+        errors: (interventions,), the variance of each mean shift, in units of a row's.
+        founders: (interventions,), true for those that may start a group. At least one is.
+        joiners: (interventions,), true for those that may join one.
+        n_latents: The number of groups, if there are as many founders. None finds it.
+
+    Returns:
+        The groups, and each intervention's own direction (interventions, k).
+    """
+    (shifts, still), k = _shifts_of(white, errors), white.mean.shape[1]
+    found = _group_shifts(shifts, founders, joiners, min(n_latents or k, k), n_latents is not None)
+    still &= founders
+    if still.any():
+        found = _merged(white, found, still, n_latents and len(found.directions))
+    shared = found.directions[found.targets]
+    return found, np.where(still[:, None], shared, shifts.turned(shared))

@@ -6,13 +6,12 @@ import numpy as np
 
 from crl_jax.discover import effects
 from crl_jax.discover.crosstalk import Crosstalk
-from crl_jax.discover.grouping import Grouping, Shifts, group_shifts
+from crl_jax.discover.grouping import Grouping, group_interventions
 from crl_jax.discover.mechanisms import Mechanisms
-from crl_jax.discover.moments import unit
 from crl_jax.discover.noisy_graph import NoisyGraph, read_noisy_graph
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.responders import Responses, find_responses, responding
-from crl_jax.discover.structure import Structure
+from crl_jax.discover.structure import Structure, oriented
 
 
 @dataclass(frozen=True)
@@ -35,22 +34,9 @@ class NoisyReading:
     reliability: np.ndarray
 
 
-def _own_directions(shifts: Shifts, grouping: Grouping) -> np.ndarray:
-    """Return (interventions, k): each group's direction, turned where a shift clearly departs."""
-    shared = grouping.directions[grouping.targets]
-    along = shared * (shifts.vectors * shared).sum(1, keepdims=True)
-    beside = shifts.vectors - along
-    error = 3 * shared.shape[1] * shifts.errors + 0.05 * (along**2).sum(1)
-    own = unit(along + beside * (1 - error / ((beside**2).sum(1) + 1e-30)).clip(0)[:, None])
-    return own * np.where((own * shared).sum(1) < 0, -1, 1)[:, None]
-
-
-def _programmes(reading: Reading, grouping: Grouping, shifts: Shifts) -> Structure:
+def _programmes(reading: Reading, grouping: Grouping) -> Structure:
     targets, d = grouping.targets, len(grouping.directions)
-    pulled = (targets == np.arange(d)[:, None]) @ shifts.vectors
-    latents = (
-        grouping.directions * np.where((pulled * grouping.directions).sum(1) < 0, -1, 1)[:, None]
-    )
+    latents = oriented(grouping.directions, reading.moments.whitened(), targets)
     context = np.linalg.svd(latents)[2][d:]
     origin, none = reading.moments.mean[0], np.zeros((d, d))
     return Structure(
@@ -68,42 +54,56 @@ def _programmes(reading: Reading, grouping: Grouping, shifts: Shifts) -> Structu
     )
 
 
-def _standardised(reading: Reading, maps: np.ndarray) -> np.ndarray:
-    return unit(reading.whitened(maps)) @ reading.whitener
+def _reliability_of_programmes(
+    structure: Structure, responses: Responses, rows: np.ndarray
+) -> np.ndarray:
+    """Return (d,), among equally many controls and responders: the control may hardly vary."""
+    weights = (structure.targets == np.arange(structure.d)[:, None]) * responses.share * rows
+    between = weights @ responses.mean**2 / weights.sum(1) / 4
+    noise = (structure.unmixing[: structure.d] ** 2).sum(1).clip(max=1)
+    return np.sqrt(1 - noise / (1 + between))
+
+
+def _causal(reading: Reading, usual: Structure, found: Structure) -> tuple[Structure, np.ndarray]:
+    """Give `usual` the graph and the latents of `found`. Also return their reliability (d,)."""
+    cov, d = reading.moments.cov, found.d
+    signal = cov[0] - np.eye(len(cov[0]))
+    # The posterior mean, which leans less on the directions that are mostly noise.
+    unmixing = found.unmixing @ signal @ np.linalg.inv(cov[0])
+    explained, whole = (
+        (u @ signal * found.unmixing).sum(1)[:d] for u in (unmixing, found.unmixing)
+    )
+    white = oriented(reading.whitened(unmixing), reading.moments.whitened(), usual.targets)
+    sign = np.sign((white * reading.whitened(unmixing)).sum(1))[:d]
+    structure = replace(
+        usual,
+        unmixing=white @ reading.whitener,
+        loadings=np.linalg.pinv(white).T[:d] @ reading.colouring,
+        adjacency=found.adjacency * np.outer(sign, sign) + 0.0,
+        **{name: getattr(found, name) for name in ("scores", "thresholds", "order", "identified")},
+    )
+    return structure, np.sqrt((explained / whole).clip(0, 1))
 
 
 def read_noisy(reading: Reading, p_values: np.ndarray, errors: np.ndarray) -> NoisyReading:
     """Read the scores `reading.groups`. Both arrays are (interventions,), as in `effects`."""
-    moments, k = reading.moments, len(reading.whitener)
-    white = moments.whitened()
-    shifts = Shifts.of(white, errors)
+    moments, white = reading.moments, reading.moments.whitened()
     # The latents asked for must come from somewhere, so the clearest interventions count.
-    founders = effects.certain(p_values)
-    founders[np.lexsort((-shifts.energy / errors, p_values))[: reading.n_latents or 1]] = True
-    joiners, exact = effects.q_values(p_values) < 0.05, reading.n_latents is not None
-    grouping = group_shifts(shifts, founders, joiners, min(reading.n_latents or k, k), exact)
+    founders, strength = effects.certain(p_values), white.divergence()[1:] / errors
+    founders[np.lexsort((-strength, p_values))[: reading.n_latents or 1]] = True
+    joiners = effects.q_values(p_values) < 0.05
+    grouping, directions = group_interventions(white, errors, founders, joiners, reading.n_latents)
 
     whitener = reading.whitener.astype(np.float32)
     whites = [(h - moments.mean[0].astype(np.float32)) @ whitener for h in reading.groups[1:]]
-    responses = find_responses(whites, grouping.targets, _own_directions(shifts, grouping))
+    responses = find_responses(whites, grouping.targets, directions)
     weights = [
         responding(responses.log_odds(rows, e), responses.share[e]) for e, rows in enumerate(whites)
     ]
-    structure = _programmes(reading, grouping, shifts)
+    structure = _programmes(reading, grouping)
     graph = read_noisy_graph(reading, grouping, weights)
-    signal = moments.cov[0] - np.eye(k)
-    if (found := graph.structure) is not None and graph.claimed:
-        # The posterior mean, which leans less on the directions that are mostly noise.
-        unmixing = found.unmixing @ signal @ np.linalg.inv(moments.cov[0])
-        reliability = (unmixing @ signal * found.unmixing).sum(1)[: found.d]
-        reliability /= (found.unmixing @ signal * found.unmixing).sum(1)[: found.d]
-        unmixing = _standardised(reading, unmixing)
-        loadings = np.linalg.pinv(reading.whitened(unmixing)).T[: found.d] @ reading.colouring
-        kept = ("adjacency", "scores", "thresholds", "order", "identified", "covariance_change")
-        parts = {name: getattr(found, name) for name in kept}
-        structure = replace(structure, unmixing=unmixing, loadings=loadings, **parts)
+    if graph.structure is not None and graph.claimed:
+        structure, reliability = _causal(reading, structure, graph.structure)
     else:
-        reliability = 1 - (structure.unmixing[: structure.d] ** 2).sum(1)
-    return NoisyReading(
-        structure, grouping, responses, weights, graph, reliability.clip(0, 1) ** 0.5
-    )
+        reliability = _reliability_of_programmes(structure, responses, moments.size[1:])
+    return NoisyReading(structure, grouping, responses, weights, graph, reliability)

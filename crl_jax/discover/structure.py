@@ -8,7 +8,7 @@ import numpy as np
 from crl_jax.discover import graph
 from crl_jax.discover.align import Regimes, free_latents, refit, regress
 from crl_jax.discover.crosstalk import Crosstalk, find_overlap
-from crl_jax.discover.grouping import Shifts, group_shifts
+from crl_jax.discover.grouping import group_interventions
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.moments import Moments, apply, unit
 from crl_jax.discover.reading import Reading
@@ -115,13 +115,11 @@ def read_structure(
     """
     changes, (interventions, k) = Changes(moments.whitened()), moments.mean[1:].shape
     active = np.ones(interventions, bool) if active is None else active
-    limit, exact = n_latents or k, n_latents is not None
     if active.sum() > max(_MOST_MERGED, 2 * k):
         errors = 1 / moments.size[1:] + 1 / moments.size[0]
-        shifts = Shifts.of(changes.moments, errors)
-        targets = group_shifts(shifts, active, active, limit, exact).targets
+        targets = group_interventions(changes.moments, errors, active, active, n_latents)[0].targets
     else:
-        targets = group_targets(changes, active, limit, exact)
+        targets = group_targets(changes, active, n_latents or k, exact=n_latents is not None)
     return structure_of_targets(moments, targets, intervention, threshold, refine, signal, changes)
 
 

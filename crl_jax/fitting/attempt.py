@@ -97,11 +97,14 @@ def examine(task: Task, network: Network, trained: Trained) -> Attempt:
         separation=areas,
         covariance_change=structure.covariance_change,
         misfit=np.array([misfit.measure(terms) for terms in noise]),
-        non_gaussianity=np.array([non_gaussianity.measure(x[:, : structure.d]) for x in noise]),
+        non_gaussianity=non_gaussianity.measure_each([x[:, : structure.d] for x in noise]),
         dimensions=network.architecture.latents,
         reconstruction=error,
         missing_dimensions=missing,
         reliability=None if steadiness is None else float(steadiness.mean()),
+        latent_rows=np.bincount(structure.targets + 1, reading.moments.size[1:])[
+            structure.targets + 1
+        ],
     )
     return Attempt(
         network, trained, reading, latents, held, evidence, float(contrast), p_values, steadiness

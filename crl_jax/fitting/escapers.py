@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import svds
 
+from crl_jax.discover.grouping import Shifts
 from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.responders import Responses, find_responses, responding
 from crl_jax.fitting.attempt import Attempt
@@ -35,11 +36,15 @@ def _white(attempt: Attempt, h: np.ndarray) -> np.ndarray:
 
 
 def _responses(attempt: Attempt, groups: list[np.ndarray], steps: int) -> Responses:
-    structure = attempt.structure
-    # Escapers weaken an intervention's change of the data, but do not turn it.
+    """Fit the responders among `groups`, which start with the control."""
+    structure, whites = attempt.structure, [_white(attempt, h) for h in groups]
+    # Escapers weaken an intervention's change of the data, but do not turn it. They can make two
+    # targets look like one, though.
     loadings = np.linalg.inv(attempt.reading.whitened(structure.mechanisms.noise)).T
-    whites = [_white(attempt, h) for h in groups]
-    return find_responses(whites, structure.targets, unit(loadings[structure.targets]), steps)
+    moments = Moments.of(whites)
+    shifts = Shifts(moments.mean[1:], 1 / moments.size[1:] + 1 / moments.size[0])
+    directions = shifts.turned(unit(loadings[structure.targets]))
+    return find_responses(whites[1:], structure.targets, directions, steps)
 
 
 def _gap(task: Task, attempt: Attempt, groups: list[np.ndarray], found: Responses, e: int) -> float:
@@ -64,7 +69,7 @@ def has_escapers(task: Task, attempt: Attempt) -> bool:
     """Tell whether some interventions' rows are a mixture with the control's."""
     if not attempt.evidence.active.any():
         return False
-    few = [h[:: -(-len(h) // _PROBE_ROWS)] for h in attempt.reading.groups[1:]]
+    few = [h[:: -(-len(h) // _PROBE_ROWS)] for h in attempt.reading.groups]
     found = _responses(attempt, few, 30)
     if not (mixed := np.flatnonzero(found.share % 1)).size:
         return False
@@ -78,7 +83,7 @@ def has_escapers(task: Task, attempt: Attempt) -> bool:
 def draw_responders(task: Task, attempt: Attempt) -> Responders:
     """Keep each of the whole `task`'s rows with its probability of having responded."""
     groups = task.encode(attempt.network, attempt.trained.params)
-    found, rng = _responses(attempt, groups[1:], 100), np.random.default_rng(task.seed)
+    found, rng = _responses(attempt, groups, 100), np.random.default_rng(task.seed)
     kept = np.ones(task.feed.source.shape[0], bool)
     for e in np.flatnonzero(found.share % 1).tolist():
         chance = responding(found.log_odds(_white(attempt, groups[e + 1]), e), found.share[e])

@@ -1,6 +1,7 @@
 """The fit of a table that is largely noise: a factor model in place of the networks."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,17 @@ from crl_jax.verdict.checks import non_gaussianity
 from crl_jax.verdict.evidence import NoisyEvidence
 
 # Below this share of noise the networks do better, and above the second they have little to give.
-_LITTLE_NOISE, _MOSTLY_NOISE = 0.15, 0.5
+_LITTLE_NOISE, _MOSTLY_NOISE = 0.15, 0.75
+# Past either of these, a network follows the data better than a linear map does.
+_STRAIGHT, _CLOSE_FIT = 0.06, 0.01
+
+
+class NoisyFit(NamedTuple):
+    """A factor model, and whether it is `final`: if not, it only stands in for failed networks."""
+
+    task: Task
+    result: Result
+    final: bool
 
 
 def _with_features(task: Task) -> Task:
@@ -76,7 +87,7 @@ def _result(task: Task, factoring: Factoring, choice: str) -> Result:
     )
 
 
-def fit_noisy(task: Task) -> tuple[Task, Result] | None:
+def fit_noisy(task: Task) -> NoisyFit | None:
     """Fit a factor model, or return None where the networks suit the task better."""
     automatic = task.arguments["encoder"] == "auto" and not task.has_own_code
     if not (automatic and task.is_table and task.recipe.yields_to_factors):
@@ -90,7 +101,8 @@ def fit_noisy(task: Task) -> tuple[Task, Result] | None:
         "what the informative features vary by."
     )
     result = _result(task, factoring, choice)
+    found = result.evidence
+    assert isinstance(found, NoisyEvidence)
+    linear = found.graph.claimed and found.graph.misfit < _CLOSE_FIT and found.bent < _STRAIGHT
     counts = task.arguments["normalize"] == "counts"
-    if counts or share > _MOSTLY_NOISE or result.latents.structure.identified != "span":
-        return task, result
-    return None
+    return NoisyFit(task, result, counts or linear or share > _MOSTLY_NOISE)

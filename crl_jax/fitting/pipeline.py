@@ -1,5 +1,7 @@
 """One fit, from a checked task to the model and its verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from crl_jax.fitting.attempt import Attempt, examine
@@ -19,8 +21,17 @@ _ROUNDS_OF_ESCAPERS = 2
 
 def fit_steps(task: Task) -> Steps[Model]:
     """Fit, and leave each training to whoever runs these steps: see `scheduler`."""
-    if noisy := fit_noisy(task):
-        return assemble(*noisy)
+    noisy = fit_noisy(task)
+    if not (noisy and noisy.final):
+        model = assemble(task, (yield from _fit_networks(task)))
+        if noisy is None or model.diagnostics.verdict != "failed":
+            return model
+        choice = f"{noisy.result.choice} The networks were tried, and failed their checks."
+        return assemble(noisy.task, replace(noisy.result, choice=choice))
+    return assemble(noisy.task, noisy.result)
+
+
+def _fit_networks(task: Task) -> Steps[Result]:
     whole = task
     pilot = (yield from Search(task).pilot()) if task.recipe.searches else None
     escapes = False
@@ -38,7 +49,7 @@ def fit_steps(task: Task) -> Steps[Model]:
 
     structure, params = best.structure.denoised(best.reading), best.trained.params
     stability, agreements = _across_restarts(task, best, others)
-    result = Result(
+    return Result(
         network=best.network,
         trained=best.trained,
         latents=best.latents.with_structure(structure),
@@ -53,7 +64,6 @@ def fit_steps(task: Task) -> Steps[Model]:
         agreements=tuple(agreements),
         diverged=task.n_restarts - 1 - len(others),
     )
-    return assemble(whole, result)
 
 
 def _across_restarts(

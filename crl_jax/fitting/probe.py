@@ -6,7 +6,7 @@ import numpy as np
 
 from crl_jax.data.environments import Environments
 from crl_jax.discover import effects
-from crl_jax.discover.grouping import Shifts, group_shifts
+from crl_jax.discover.grouping import group_interventions
 from crl_jax.discover.moments import Moments
 from crl_jax.fitting.feed import Feed
 
@@ -17,9 +17,11 @@ _FEW = 16
 
 
 class Probe(NamedTuple):
-    """Attributes:
-    p_values: (interventions,), that each has no effect.
-    room: The most latents that the interventions can need.
+    """What is known before any training.
+
+    Attributes:
+        p_values: (interventions,), that each has no effect.
+        room: The most latents that the interventions can need.
     """
 
     p_values: np.ndarray
@@ -42,7 +44,7 @@ def probe_table(feed: Feed, environments: Environments) -> Probe:
     room, sure = len(p_values), effects.certain(p_values)
     if many and sure.any():
         white = Moments.of([h[np.searchsorted(rows, own)] for own in environments.rows]).whitened()
-        found = group_shifts(Shifts.of(white, bundles.errors), sure, sure, basis.shape[1])
+        found = group_interventions(white, bundles.errors, sure, sure)[0]
         # The components hold only some of the latents, and curves can make one look like two.
         if 2 * len(found.directions) < min(room, sure.sum() + _FEW):
             room = len(found.directions) + 2

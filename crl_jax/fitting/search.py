@@ -123,6 +123,10 @@ class Search:
         if not (shrinks and (leaner := (yield from self.more(needed)))):
             return (yield from self.repaired(pilot))
         (lean,) = leaner
+        # Spare dimensions take up curves, along which many interventions on one latent part ways.
+        while task.room < task.interventions and lean.structure.d + (task.n_context or 0) < needed:
+            needed = lean.structure.d + (task.n_context or 0)
+            (lean,) = (yield from self.more(needed)) or [lean]
         if task.n_context is not None:
             return (yield from self.repaired(lean))
         if needed + lean.evidence.missing_dimensions >= pilot.architecture.latents:

@@ -1,6 +1,7 @@
 """The default method: contrast, reconstruction and likelihood, on one network."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -10,6 +11,9 @@ from jax import Array
 from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.nn.heads import RankOneHead
 from crl_jax.nn.modes import apply_module, init_module, training
+
+# Past this many interventions, each step contrasts a row with a draw of so many.
+_RIVALS = 128
 
 
 def environment_losses(log_odds: Array) -> tuple[Array, Array]:
@@ -71,6 +75,21 @@ class Hybrid:
         """Map (..., k) to each intervention's log-odds (..., interventions)."""
         return jnp.asarray(self.head.apply(params["head"], h))
 
+    def _losses(self, params: Params, key: Array, h: Array) -> tuple[Array, Array]:
+        """Return `environment_losses` of `h` (environments, rows, k), in time linear in both."""
+        if self.interventions <= _RIVALS:
+            return environment_losses(self.log_odds(params, h))
+        head, numbers = partial(self.head.apply, params["head"]), jnp.arange(self.interventions)
+        own = jnp.pad(jax.vmap(head)(h[1:], numbers[:, None])[..., 0], ((1, 0), (0, 0)))
+        stride, first = self.interventions // _RIVALS, jax.random.randint(key, (), 0, len(numbers))
+        rivals = (first + stride * jnp.arange(_RIVALS)) % self.interventions
+        is_own = (jnp.arange(-1, self.interventions)[:, None] == rivals)[:, None]
+        drawn = jnp.where(is_own, -jnp.inf, head(h, rivals) + jnp.log(len(numbers) / _RIVALS))
+        # A control's own log-odds are the 0 that every row has, and must not count twice.
+        rest = jnp.stack([jnp.zeros_like(own), own.at[0].set(-jnp.inf)], -1)
+        total = jax.nn.logsumexp(jnp.concatenate([rest, drawn], -1), axis=-1)
+        return (total - own).mean(), own.mean()
+
     def loss(self, params: Params, key: Array, batch: Array, hyper: Hyper) -> tuple[Array, Info]:
         """Return the loss of `batch` (environments, rows, ...), and its parts.
 
@@ -85,7 +104,7 @@ class Hybrid:
             else:
                 h = self.encode(params, x)
                 rebuilt = self.decode(params, jax.lax.stop_gradient(h))
-        contrast, gain = environment_losses(self.log_odds(params, h.reshape(*batch.shape[:2], -1)))
+        contrast, gain = self._losses(params, key, h.reshape(*batch.shape[:2], -1))
         reconstruction = ((rebuilt - x) ** 2).mean()
         loss = hyper.contrast_weight * contrast + hyper.reconstruction_weight * reconstruction
         if self.smooth:

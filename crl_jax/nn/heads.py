@@ -52,12 +52,16 @@ class RankOneHead(nn.Module):
     interventions: int
 
     @nn.compact
-    def __call__(self, h: Array) -> Array:
+    def __call__(self, h: Array, chosen: Array | None = None) -> Array:
+        """With `chosen` (m,), the numbers of some interventions, return theirs alone: (..., m)."""
         shape = (h.shape[-1], self.interventions)
         old = self.param("direction", fan_in, shape)
-        old = old / jnp.linalg.norm(old, axis=0)
-        new = old + self.param("change", nn.initializers.zeros, shape)
+        change = self.param("change", nn.initializers.zeros, shape)
         mean = self.param("mean", nn.initializers.zeros, shape[1:])
+        if chosen is not None:
+            old, change, mean = old[:, chosen], change[:, chosen], mean[chosen]
+        old = old / jnp.linalg.norm(old, axis=0)
+        new = old + change
         before = jnp.matmul(h, old, precision="highest")
         after = jnp.matmul(h, new, precision="highest") - mean
         volume = 0.5 * jnp.log((new * old).sum(0) ** 2 + 1e-12)

@@ -90,6 +90,13 @@ class Counts(Log):
         size = totals if source.size is None else source.size
         coverage = None if source.size is None else float(totals.sum() / size.sum())
         depth = float(np.median(size[size > 0])) if (size > 0).any() else 1.0
+        # Size factors, which lie around 1, serve as well as totals do.
+        if (coverage or 0) > 1.01 and not 0.5 < depth < 2:
+            warnings.warn(
+                f"size should be each row's total count, but X's rows hold {coverage:.3g} times as "
+                "much. Is it the right column, and not a logarithm?",
+                stacklevel=4,
+            )
         values = partial(_values, source, depth, coverage)
         columns = measure_columns(source, values, np.random.default_rng(0))
         return cls(narrow(columns, values, len(size)), depth, coverage)

@@ -26,7 +26,9 @@ def plan(problem: Problem) -> dict[str, Any]:
         return image_defaults(problem, keypoint_steps=1000)
     size = max(problem.latents / 10, 1.0)
     # With few rows the classifier learns them by heart, so it gets less say and less time.
-    plenty = min(problem.rows / problem.environments / 9000, 1.0) ** 0.5
+    # Interventions on one latent add their rows up.
+    classes = min(problem.environments, 4 * (problem.latents + 1))
+    plenty = min(problem.rows / classes / 9000, 1.0) ** 0.5
     # Few features make steps cheap and folds likely. With plenty of rows, little can overfit.
     narrow = min(max(100 / problem.shape[0], 1.0), 5.0) ** (plenty**2)
     # The decoder grows fastest: the likelihood is only as good as its tangents.

@@ -26,6 +26,7 @@ class Evidence:
         reconstruction: The decoder's mean squared error, as a share of the variance.
         missing_dimensions: Directions that stand out of the decoder's residual.
         reliability: The latents' correlation with what they would be without measurement noise.
+        latent_rows: (interventions,), the rows of all that share each one's latent.
     """
 
     rows: np.ndarray
@@ -40,6 +41,7 @@ class Evidence:
     reconstruction: float | None
     missing_dimensions: int
     reliability: float | None
+    latent_rows: np.ndarray | None = None
 
     def typical(self, values: np.ndarray) -> float:
         """Average over environments. Those with few rows, whose values are noisy, count less."""

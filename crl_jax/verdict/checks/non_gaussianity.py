@@ -1,6 +1,6 @@
 """Are the latents Gaussian within each environment?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from crl_jax.verdict.evidence import squared_mean
 from crl_jax.verdict.finding import Case, Finding, measured
 
 _DOUBT, _FAILURE = 0.02, 0.2
+_FEWEST_ROWS = 40
 
 
 def measure(noise: np.ndarray) -> float:
@@ -26,6 +27,13 @@ def measure(noise: np.ndarray) -> float:
         pairs = squared_mean(even.T @ other, (even**2).T @ other**2, n)
         total += weight * (pairs.sum() - pairs.trace())
     return float(total / 2 / k)
+
+
+def measure_each(groups: Sequence[np.ndarray]) -> np.ndarray:
+    """Return (groups,). Those with too few rows for fourth moments are measured together."""
+    small = [rows for rows in groups if len(rows) < _FEWEST_ROWS]
+    shared = measure(np.concatenate(small)) if small else 0.0
+    return np.array([shared if len(rows) < _FEWEST_ROWS else measure(rows) for rows in groups])
 
 
 def check(case: Case) -> Iterator[Finding]:

@@ -8,11 +8,13 @@ _DOUBT, _FAILURE = 0.04, 0.25
 
 
 def check(case: Case) -> Iterator[Finding]:
-    rows = float(case.evidence.rows[1:][case.evidence.active].min())
+    found = case.evidence
+    own = found.rows[1:] if found.latent_rows is None else found.latent_rows
+    rows = float(own[found.active].min())
     yield measured(
         "sampling_error",
         (case.d + 1) / rows,
         (_DOUBT, _FAILURE),
-        f"An intervention has only {rows:.0f} rows, which is few for {case.d} latents. Aim for at "
-        f"least {(case.d + 1) / _DOUBT:.0f} in each.",
+        f"The interventions on one latent have only {rows:.0f} rows, which is few for {case.d} "
+        f"latents. Aim for at least {(case.d + 1) / _DOUBT:.0f} on each.",
     )
