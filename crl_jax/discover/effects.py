@@ -5,7 +5,7 @@ own scatter predicts, and its law under no effect is fitted to splits of the con
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import fdtrc, stdtr
@@ -56,6 +56,19 @@ class Bundles:
         return 1 / n[1:] + 1 / n[0] + self.leverage
 
 
+class _Null(NamedTuple):
+    """A statistic's law without an effect: a shifted and scaled chi-squared one.
+
+    Attributes:
+        sd: As a share of the `mean`.
+        freedom: The degrees of freedom that give its skew.
+    """
+
+    mean: float
+    sd: float
+    freedom: float
+
+
 class Tally:
     """The sums of `m` features over each bundle, from which the covariates are removed."""
 
@@ -101,7 +114,7 @@ class Tally:
         """Return (interventions,): the p-value of the feature that differs most."""
         shifts, errors = self.shifts()
         n = self.bundles.merged(self.bundles.sizes)
-        largest = np.abs(shifts / errors).max(1) / self._null()[0] ** 0.5
+        largest = np.abs(shifts / errors).max(1) / self._null().mean ** 0.5
         return np.minimum(2 * shifts.shape[1] * stdtr(np.minimum(n[1:], n[0]) - 1, -largest), 1)
 
     def all_features(self) -> np.ndarray:
@@ -109,14 +122,14 @@ class Tally:
         n, scatter = self.bundles.merged(self.bundles.sizes), self._variances().sum(1)
         own, shared = scatter[1:] / n[1:], scatter[0] / n[0]
         expected = own + shared + scatter[0] * self.bundles.leverage
-        scale, freedom = self._null()
+        null = self._null()
         # Welch's degrees of freedom, for the error of the scatter itself.
         rows = (own + shared) ** 2 / (own**2 / (n[1:] - 1) + shared**2 / (n[0] - 1))
         statistic = (self.shifts()[0] ** 2).sum(1) / expected
-        return fdtrc(freedom, min(freedom, 20) * rows, statistic / scale)
+        matched = 1 + (statistic / null.mean - 1) / null.sd * (2 / null.freedom) ** 0.5
+        return fdtrc(null.freedom, min(null.freedom, 20) * rows, matched.clip(0))
 
-    def _null(self) -> tuple[float, float]:
-        """Return the mean and the degrees of freedom of the statistic, among the control's rows."""
+    def _null(self) -> _Null:
         bundles, count = self.bundles, self.bundles.count
         sizes, sums = bundles.sizes[:count], self._adjusted()[:count]
         centred = sums - np.outer(sizes, sums.sum(0) / sizes.sum())
@@ -127,13 +140,14 @@ class Tally:
             return (splits @ gram * splits).sum(1) / (n * (1 - n / sizes.sum())) + 1e-300
 
         random = statistics(bundles.splits)
-        freedom = 2 / max((random / random.mean()).var(), 2 / sums.shape[1])
+        sd = max((random / random.mean()).std(), (2 / sums.shape[1]) ** 0.5)
+        skew = max((((random / random.mean() - 1) / sd) ** 3).mean(), 2 * sd)
         # Guides that do nothing may still differ by more than random splits do.
         labelled = (bundles.label == np.unique(bundles.label)[:, None]).astype(float)
         if len(labelled) < 3:
-            return 1.0, freedom
+            return _Null(1.0, sd, 8 / skew**2)
         ratios = statistics(labelled) / random.mean()
-        return max(float(np.minimum(ratios, 3 * np.median(ratios)).mean()), 1.0), freedom
+        return _Null(max(np.minimum(ratios, 3 * np.median(ratios)).mean(), 1.0), sd, 8 / skew**2)
 
 
 def _tempered(x: np.ndarray) -> np.ndarray:
