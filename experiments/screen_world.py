@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 CONTROL = "control"
 _BLOCK = 2000
@@ -22,7 +23,8 @@ class ScreenDesign:
         escape: The share of a guide's cells that are drawn as controls.
         context: Factors that vary in every cell and are never hit.
         depth: The median total count.
-        tuning: "saturating" genes rise or fall with their drive. "peaked" ones have a best value.
+        tuning: "saturating" genes rise or fall with their drive. "peaked" ones have a best value,
+            and "switch" ones turn on at a threshold of their own.
     """
 
     d: int = 6
@@ -101,6 +103,7 @@ def _counts(
     tunings = {
         "saturating": lambda drive: 2 * np.tanh(drive / 2),
         "peaked": lambda drive: 3 * np.exp(-0.5 * (3 * drive - best) ** 2),
+        "switch": lambda drive: 3 * expit(10 * (drive - 0.6 * best)),
     }
     blocks = []
     for start in range(0, len(factors), _BLOCK):

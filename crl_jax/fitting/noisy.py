@@ -8,6 +8,7 @@ from crl_jax.discover import effects
 from crl_jax.discover.moments import Moments
 from crl_jax.discover.noisy import NoisyReading, read_noisy
 from crl_jax.discover.reading import Reading
+from crl_jax.fitting.curved import challenge
 from crl_jax.fitting.factoring import Factoring, factor, noise_share
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.result import Result, names_of
@@ -89,7 +90,7 @@ def fit_noisy(task: Task) -> tuple[Task, Result] | None:
         f"A linear model with {len(factoring.loadings)} factors, because noise is {share:.0%} of "
         "what the informative features vary by."
     )
-    result = _result(task, factoring, choice)
+    result = challenge(task, factoring, _result(task, factoring, choice), read_scores, _result)
     counts = task.arguments["normalize"] == "counts"
     if counts or share > _MOSTLY_NOISE or result.latents.structure.identified != "span":
         return task, result

@@ -11,7 +11,7 @@ from crl_jax.nn.tables import MLP, Decoder
 IMAGE_ENCODERS = {"conv": Convolutions, "keypoint": Keypoints}
 ENCODERS = ("mlp", *IMAGE_ENCODERS)
 # The pipeline chooses these for a noisy table. They are no values of the argument `encoder`.
-FACTOR_ENCODERS = ("factors",)
+FACTOR_ENCODERS = ("factors", "curves")
 
 
 @dataclass(frozen=True)

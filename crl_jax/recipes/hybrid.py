@@ -7,6 +7,7 @@ import numpy as np
 
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure, read_structure
+from crl_jax.methods.count_vae import CurvedMap
 from crl_jax.methods.factors import FactorMap
 from crl_jax.methods.hybrid import Hybrid
 from crl_jax.nn.tables import Encoder
@@ -60,6 +61,8 @@ def repair(first: Plan, number: int) -> Plan:
 def build(sizes: Architecture) -> Any:
     if sizes.encoder == "factors":
         return FactorMap(sizes.latents)
+    if sizes.encoder == "curves":
+        return CurvedMap(sizes.latents, sizes.hidden, sizes.decoder_hidden)
     encoder = Encoder(sizes.body(), sizes.latents, skip=sizes.is_table)
     return Hybrid(encoder, sizes.decoder(), sizes.interventions, smooth=sizes.is_table)
 

@@ -1,0 +1,211 @@
+"""Training a `CountVAE` from a linear start, and turning it into a `CurvedMap`."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from crl_jax import train
+from crl_jax.discover.moments import unit
+from crl_jax.discover.unbending import unexplained
+from crl_jax.fitting.task import Task
+from crl_jax.fitting.trainer import Trained
+from crl_jax.methods.base import Hyper, Params
+from crl_jax.methods.count_vae import CURVE_GAIN, SCORE_GAIN, SHIFT_GAIN, Cells, CountVAE
+from crl_jax.recipes.plan import Plan, Problem, make_plan
+from crl_jax.support.compilation import as_key, compiler_options, key_data
+
+# The prior's weight in each round. A heavy one silences the dimensions that are not needed.
+_PILOT, _ROUNDS = (2.0,), (3.0, 2.0, 1.0)
+_BLOCKS, _START_ROWS = 4, 4000
+# A dimension with less signal than this, in units of its noise, has been silenced.
+_FAINTEST = 1.5
+# What varies more than this beside the pilot's latents, in units of its noise, gets one of its own.
+_MISSED = 2.5
+_HOPELESS = 20.0
+
+
+class _Fit(NamedTuple):
+    """A `CountVAE` after some rounds.
+
+    Attributes:
+        mean, log_sd: (rows, k), of the posteriors.
+        rates: (some, features), the log rates of the first rows.
+    """
+
+    params: Params
+    logs: list[dict[str, np.ndarray]]
+    mean: np.ndarray
+    log_sd: np.ndarray
+    rates: np.ndarray
+
+
+def plan_for(task: Task, rows: int, k: int) -> Plan:
+    """Plan the training on so many `rows`. Its batches mix the environments."""
+    defaults = {
+        "steps": 3600,
+        "batch_size": 128 if task.shape[0] <= 1000 else 64,
+        "hidden": 128,
+        "decoder_hidden": 16,
+        "learning_rate": 0.015,
+        "weight_decay": 0.01,
+        "likelihood_weight": 1.0,
+    }
+    return make_plan(task.config, defaults, {}, Problem(1, rows, task.shape, k))
+
+
+def _curves(z: np.ndarray, logs: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Fit each feature of `logs` (rows, features) by a curve of white `z` (rows, k).
+
+    Returns:
+        The curves' parameters, and the intercepts (features,).
+    """
+    (n, k), centred = z.shape, logs - logs.mean(0)
+    slopes = centred.T @ z / n
+    bends = (centred.T @ (z[:, :, None] * z[:, None]).reshape(n, -1)).reshape(-1, k, k) / n
+    # A feature that peaks has no slope, and shows its direction only by its bend.
+    axes = np.linalg.eigh(bends @ bends / 2 + slopes[:, :, None] * slopes[:, None])[1]
+    direction = 0.6 * axes[:, :, -1].T
+    drive = np.tanh(z @ direction).T
+    terms = np.stack([np.ones_like(drive), CURVE_GAIN * drive, CURVE_GAIN * drive**2], 1)
+    gram = terms @ terms.swapaxes(1, 2) + 1e-3 * np.eye(3)
+    base, rise, peak = np.linalg.solve(gram, terms @ logs.T[:, :, None])[..., 0].T
+    return {"direction": direction, "rise": rise, "peak": peak}, base
+
+
+def _start(params: Params, cells: Any, basis: np.ndarray) -> None:
+    """Overwrite `params` so that the latents are `cells.scores @ basis`, white in the control."""
+    codes = cells.environment[:, 0].astype(int)
+    control = np.flatnonzero(codes == 0)[:_START_ROWS]
+    basis = np.linalg.qr(basis)[0]
+    h = cells.scores @ basis
+    variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(h[control], rowvar=False)))
+    whitener, centre = axes / np.sqrt(variance.clip(1e-6)), h[control].mean(0)
+    z, encoder = ((h - centre) @ whitener).astype(np.float32), params["encoder"]["params"]
+    encoder["skip"] = np.hstack([basis @ whitener, 0 * basis]) / SCORE_GAIN
+    encoder["out"]["bias"] = np.append(-centre @ whitener, -0.5 * np.log(variance.clip(1)))
+
+    size = np.exp(cells.log_size)
+    rate = (cells.counts.sum(0) + 0.5) / size.sum()
+    logs = np.log(cells.counts[control] / size[control] / rate + 0.5)
+    curves, base = _curves(z[control], logs)
+    params["curves"] |= curves
+    decoder = params["decoder"]["params"]
+    decoder["skip"] = 0 * decoder["skip"]
+    decoder["out"]["bias"] = np.log(rate) + base - logs.mean(0)
+
+    shifts = np.array([z[codes == e].mean(0) for e in range(codes.max() + 1)]) + 1e-3
+    length = np.linalg.norm(shifts, axis=1)
+    params["prior"] |= {"direction": unit(shifts), "mean": length / 0.75 / SHIFT_GAIN}
+
+
+@lru_cache(maxsize=8)
+def _programs(method: CountVAE, steps: int, rows: int) -> tuple[Callable[..., Any], ...]:
+    def first(bits: jax.Array) -> train.State:
+        return train.init(as_key(bits), method, jax.numpy.zeros(()))
+
+    def run(bits: jax.Array, state: train.State, x: jax.Array, hyper: Hyper) -> Any:
+        data, blocks = train.Rows.stacked(x[None]), min(_BLOCKS, steps)
+        return train.fit(
+            as_key(bits), state, data, method, hyper, steps=steps, rows=rows, blocks=blocks
+        )
+
+    def infer(params: Params, scores: jax.Array, log_size: jax.Array) -> Any:
+        mean, log_sd = method.posterior(params, scores, log_size)
+        return mean, log_sd, method.log_rates(params, mean[:_START_ROWS])
+
+    quick = compiler_options(runs_once=True)
+    return (
+        jax.jit(first, compiler_options=quick),
+        jax.jit(run, compiler_options=compiler_options()),
+        jax.jit(infer, compiler_options=quick),
+    )
+
+
+def _signal(fit: _Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the variances (k,) and axes (k, k) of the means over their noise, and that noise."""
+    sd = np.sqrt(np.exp(2 * fit.log_sd).mean(0))
+    signal, axes = np.linalg.eigh(np.atleast_2d(np.cov(fit.mean / sd, rowvar=False)))
+    return signal[::-1], axes[:, ::-1], sd
+
+
+def _in_units_of_noise(fit: _Fit, least: int) -> dict[str, Params]:
+    """Return the networks of a representation that has standard noise, and no silent dimension."""
+    params, centre, (signal, axes, sd) = fit.params, fit.mean.mean(0), _signal(fit)
+    k, kept = len(centre), max(int((signal > _FAINTEST).sum()), least)
+    print('    final',signal.round(1),fit.logs[-1]['loss'][-1])
+    signal, axes = signal[:kept].clip(1e-3), axes[:, :kept]
+    # A posterior mean is shrunk to the prior. Undone, it is the latent plus independent noise.
+    axes = axes * np.sqrt(1 + 1 / signal)
+    there, back = axes / sd[:, None], axes.T * sd
+
+    encoder, decoder = params["encoder"]["params"], params["decoder"]["params"]
+    out, first, curves = encoder["out"], decoder["body"]["Dense_0"], params["curves"]
+    out["kernel"], out["bias"] = out["kernel"][:, :k] @ there, (out["bias"][:k] - centre) @ there
+    encoder["skip"] = encoder["skip"][:, :k] @ there
+    first["bias"] = first["bias"] + centre @ first["kernel"]
+    decoder["out"]["bias"] = decoder["out"]["bias"] + centre @ decoder["skip"]
+    curves["threshold"] = curves["threshold"] + centre @ curves["direction"]
+    for layer, name in ((first, "kernel"), (decoder, "skip"), (curves, "direction")):
+        layer[name] = back @ layer[name]
+    return {name: params[name] for name in ("encoder", "decoder", "curves")}
+
+
+def _fit(
+    cells: Any, basis: np.ndarray, plan: Plan, weights: Sequence[float], seed: int
+) -> _Fit | None:
+    """Start from `basis` (scores, k), and train a round for each of the prior's `weights`."""
+    sizes = cells.counts.shape[1], cells.design.shape[1], int(cells.environment.max()) + 1
+    method = CountVAE(basis.shape[1], *sizes, plan.hidden, plan.decoder_hidden)
+    first, run, infer = _programs(method, plan.steps, plan.rows)
+    state = jax.device_get(first(key_data(seed)))
+    _start(state.params, cells, basis)
+    params = jax.tree.map(np.float32, state.params)
+    x, logs = jax.device_put(np.hstack(cells, dtype=np.float32)), []
+    for number, weight in enumerate(weights, 1):
+        hyper = plan.hyper._replace(likelihood_weight=weight * plan.hyper.likelihood_weight)
+        fresh = state._replace(params=params)
+        params, log = jax.device_get(run(key_data(seed, number), fresh, x, hyper))
+        logs.append(log)
+    found = [np.asarray(part, float) for part in infer(params, cells.scores, cells.log_size)]
+    fit = _Fit(params, logs, *found)
+    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fit))
+    return fit if finite and fit.log_sd.min() > -_HOPELESS else None
+
+
+def _resized(fit: _Fit, h: np.ndarray, least: int, most: int) -> np.ndarray:
+    """Return (scores, k): the linear read-out of a `fit`, then what it missed of the scores `h`."""
+    signal, axes, sd = _signal(fit)
+    kept = fit.mean / sd @ axes[:, : np.clip((signal > _FAINTEST).sum(), 1, most)]
+    h = h - h.mean(0)
+    known, some = np.linalg.lstsq(h, kept)[0], h[: len(fit.rates)]
+    left, missed = np.linalg.eigh(unexplained(some, fit.rates @ (fit.rates.T @ some)))
+    print('    signal',signal.round(1),'left',left[::-1][:8].round(1))
+    size = np.clip(known.shape[1] + (left > _MISSED).sum(), least, most)
+    return np.hstack([known, missed[:, ::-1]])[:, :size]
+
+
+def train_counts(
+    cells: Cells, basis: np.ndarray, plan: Plan, sizes: tuple[int, int], seed: int
+) -> Trained | None:
+    """Return the networks and curves of a `CurvedMap`, or None if training diverged.
+
+    A pilot finds how many latents there are, and the model then starts afresh from its linear
+    read-out, which undoes some folds.
+
+    Args:
+        basis: (scores, k), from which the pilot starts.
+        sizes: The least and the most latents.
+    """
+    plan = plan._replace(steps=-(-plan.steps // (len(_PILOT) + len(_ROUNDS))))
+    if (pilot := _fit(cells, basis[:, : sizes[1]], plan, _PILOT, seed)) is None:
+        return None
+    basis = _resized(pilot, np.asarray(cells.scores, float), *sizes)
+    if (fit := _fit(cells, basis, plan, _ROUNDS, seed)) is None:
+        return None
+    logs = pilot.logs + fit.logs
+    history = {name: np.concatenate([log[name] for log in logs]) for name in logs[0]}
+    step = -(-plan.steps // len(logs[0]["loss"])) * np.arange(1, len(history["loss"]) + 1)
+    return Trained(_in_units_of_noise(fit, sizes[0]), {"step": step, **history})
