@@ -24,7 +24,7 @@ class ScreenDesign:
         context: Factors that vary in every cell and are never hit.
         depth: The median total count.
         tuning: "saturating" genes rise or fall with their drive. "peaked" ones have a best value,
-            and "switch" ones turn on at a threshold of their own.
+            and "narrow" ones respond only near it. "switch" ones turn on at a threshold.
     """
 
     d: int = 6
@@ -102,7 +102,8 @@ def _counts(
     dispersion, best = rng.uniform(5, 30, p), rng.uniform(-1, 1, p)
     tunings = {
         "saturating": lambda drive: 2 * np.tanh(drive / 2),
-        "peaked": lambda drive: 3 * np.exp(-0.5 * (3 * drive - best) ** 2),
+        "peaked": lambda drive: 3 * np.exp(-0.5 * (1.5 * (drive - best)) ** 2),
+        "narrow": lambda drive: 3 * np.exp(-0.5 * (3 * drive - best) ** 2),
         "switch": lambda drive: 3 * expit(10 * (drive - 0.6 * best)),
     }
     blocks = []

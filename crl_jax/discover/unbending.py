@@ -9,8 +9,9 @@ import numpy as np
 _MOST_SCORES, _ROUNDS = 32, 200
 # A score that varies less than this, in units of its noise, is too faint to start a latent.
 _FAINTEST = 2.0
-# The squared third moments that a direction must explain, to be worth a dimension.
-_PRICE = 0.4
+# The squared third moments that a direction must explain, to be worth a dimension. The search has
+# local optima, so several are tried.
+_PRICES = (0.2, 0.3, 0.45, 0.7, 1.0, 1.5)
 
 
 def _levelled(h: np.ndarray) -> np.ndarray:
@@ -18,7 +19,7 @@ def _levelled(h: np.ndarray) -> np.ndarray:
     return 4 * np.tanh((h - h.mean(0)) / h.std(0) / 4)
 
 
-def _parents(control: np.ndarray) -> np.ndarray:
+def _parents(control: np.ndarray, price: float, rng: np.random.Generator) -> np.ndarray:
     """Return (k, m): the directions of `control` (rows, k) whose products best explain the rest."""
     variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(control, rowvar=False)))
     k = int(np.clip((variance > _FAINTEST).sum(), 1, _MOST_SCORES))
@@ -26,7 +27,8 @@ def _parents(control: np.ndarray) -> np.ndarray:
     y = _levelled(control @ whitener)
     third, one = np.array([(y * y[:, [i]]).T @ y for i in range(k)]) / len(y), np.eye(k)
     # Gradient ascent on a projection whose eigenvalues may lie anywhere between 0 and 1.
-    inside, price = one / 2, _PRICE + k**2 / len(y) / 4
+    turn = np.linalg.qr(rng.standard_normal((k, k)))[0]
+    inside, price = turn * rng.uniform(0.3, 0.7, k) @ turn.T, price + k**2 / len(y) / 4
     for _ in range(_ROUNDS):
         pairs, outside = inside @ third, np.tensordot(one - inside, third, 1)
         slope = 2 * (outside @ pairs).sum(0) - np.tensordot(pairs, pairs, ([1, 2], [2, 1]))
@@ -42,6 +44,15 @@ def unexplained(h: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return left.T @ left / max(len(h) - terms.shape[1], 1)
 
 
+def _curved_share(h: np.ndarray, basis: np.ndarray) -> float:
+    """Return the share of the signal of `h` (rows, k) that only curves of `h @ basis` explain."""
+    y = _levelled(h @ basis)
+    i, j = np.triu_indices(y.shape[1])
+    terms = np.hstack([h @ basis, y[:, i] * y[:, j], y**3])
+    curved = np.trace(unexplained(h, h @ basis) - unexplained(h, terms))
+    return float(max(curved, 0) / max(np.maximum(h.var(0) - 1, 0).sum(), 1e-9))
+
+
 def unbend(control: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, float]:
     """Find the directions from which to start a nonlinear model. It may miss unbent latents.
 
@@ -52,9 +63,7 @@ def unbend(control: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, float]:
     Returns:
         A basis (k, m), the clearest first, and the share of the signal that lies in its curves.
     """
-    basis = _parents(control)[:, ::-1]
-    y = _levelled(h @ basis)
-    i, j = np.triu_indices(y.shape[1])
-    terms = np.hstack([h @ basis, y[:, i] * y[:, j], y**3])
-    curved = np.trace(unexplained(h, h @ basis) - unexplained(h, terms))
-    return basis, float(max(curved, 0) / max(np.maximum(h.var(0) - 1, 0).sum(), 1e-9))
+    rng = np.random.default_rng(0)
+    bases = [_parents(control, price, rng)[:, ::-1] for price in _PRICES]
+    shares = [_curved_share(h, basis) for basis in bases]
+    return bases[int(np.argmax(shares))], max(shares)

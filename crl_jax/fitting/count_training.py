@@ -18,13 +18,14 @@ from crl_jax.recipes.plan import Plan, Problem, make_plan
 from crl_jax.support.compilation import as_key, compiler_options, key_data
 
 # The prior's weight in each round. A heavy one silences the dimensions that are not needed.
-_PILOT, _ROUNDS = (2.0,), (3.0, 2.0, 1.0)
-_BLOCKS, _START_ROWS = 4, 4000
+_PILOT, _ROUNDS = (2.0,), (6.0, 3.0, 1.0)
+_MOST_PILOTS, _BLOCKS, _START_ROWS = 3, 4, 4000
 # A dimension with less signal than this, in units of its noise, has been silenced.
 _FAINTEST = 1.5
-# What varies more than this beside the pilot's latents, in units of its noise, gets one of its own.
+# What varies more than this beside the pilot's latents, in units of its noise, gets a latent.
 _MISSED = 2.5
-_HOPELESS = 20.0
+# No posterior is narrower than this, unless training has run away.
+_LEAST_LOG_SD = -12.0
 
 
 class _Fit(NamedTuple):
@@ -135,7 +136,6 @@ def _in_units_of_noise(fit: _Fit, least: int) -> dict[str, Params]:
     """Return the networks of a representation that has standard noise, and no silent dimension."""
     params, centre, (signal, axes, sd) = fit.params, fit.mean.mean(0), _signal(fit)
     k, kept = len(centre), max(int((signal > _FAINTEST).sum()), least)
-    print('    final',signal.round(1),fit.logs[-1]['loss'][-1])
     signal, axes = signal[:kept].clip(1e-3), axes[:, :kept]
     # A posterior mean is shrunk to the prior. Undone, it is the latent plus independent noise.
     axes = axes * np.sqrt(1 + 1 / signal)
@@ -172,40 +172,54 @@ def _fit(
     found = [np.asarray(part, float) for part in infer(params, cells.scores, cells.log_size)]
     fit = _Fit(params, logs, *found)
     finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fit))
-    return fit if finite and fit.log_sd.min() > -_HOPELESS else None
+    sound = finite and fit.log_sd.mean(0).min() > _LEAST_LOG_SD
+    return fit if sound and _signal(fit)[0][0] > _FAINTEST else None
 
 
-def _resized(fit: _Fit, h: np.ndarray, least: int, most: int) -> np.ndarray:
-    """Return (scores, k): the linear read-out of a `fit`, then what it missed of the scores `h`."""
+def _read_out(fit: _Fit, cells: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return what a `fit` holds of the scores, and what it misses.
+
+    Returns:
+        Its linear read-out (scores, k), then the axes (scores, scores) and the variances (scores,)
+        of what is left, the largest first.
+    """
     signal, axes, sd = _signal(fit)
-    kept = fit.mean / sd @ axes[:, : np.clip((signal > _FAINTEST).sum(), 1, most)]
-    h = h - h.mean(0)
+    kept = fit.mean / sd @ axes[:, : (signal > _FAINTEST).sum()]
+    h = cells.scores - cells.scores.mean(0, dtype=float)
     known, some = np.linalg.lstsq(h, kept)[0], h[: len(fit.rates)]
-    left, missed = np.linalg.eigh(unexplained(some, fit.rates @ (fit.rates.T @ some)))
-    print('    signal',signal.round(1),'left',left[::-1][:8].round(1))
-    size = np.clip(known.shape[1] + (left > _MISSED).sum(), least, most)
-    return np.hstack([known, missed[:, ::-1]])[:, :size]
+    # The scores of shallow rows are off in a way of their own, which is no latent.
+    terms = np.hstack([fit.rates @ (fit.rates.T @ some) / len(some), cells.log_size[: len(some)]])
+    left, missed = np.linalg.eigh(unexplained(some, terms))
+    return known, missed[:, ::-1], left[::-1]
 
 
 def train_counts(
     cells: Cells, basis: np.ndarray, plan: Plan, sizes: tuple[int, int], seed: int
 ) -> Trained | None:
-    """Return the networks and curves of a `CurvedMap`, or None if training diverged.
+    """Return the networks and curves of a `CurvedMap`, or None if training found nothing.
 
-    A pilot finds how many latents there are, and the model then starts afresh from its linear
-    read-out, which undoes some folds.
+    Short pilots show which latents are idle and which are lacking. The model then starts afresh.
 
     Args:
-        basis: (scores, k), from which the pilot starts.
+        basis: (scores, k), from which the first pilot starts.
         sizes: The least and the most latents.
     """
     plan = plan._replace(steps=-(-plan.steps // (len(_PILOT) + len(_ROUNDS))))
-    if (pilot := _fit(cells, basis[:, : sizes[1]], plan, _PILOT, seed)) is None:
-        return None
-    basis = _resized(pilot, np.asarray(cells.scores, float), *sizes)
+    least, most, logs = sizes[0], min(sizes[1], len(basis)), []
+    for remaining in reversed(range(_MOST_PILOTS)):
+        if (pilot := _fit(cells, basis[:, :most], plan, _PILOT, seed)) is None:
+            return None
+        logs += pilot.logs
+        known, missed, left = _read_out(pilot, cells)
+        # The fainter directions may be curves of the stronger, so they wait for another pilot.
+        lacking = left > _MISSED
+        added = (lacking & (left > (left[0] / 3 if remaining else 0))).sum()
+        basis = np.hstack([known, missed])[:, : np.clip(known.shape[1] + added, least, most)]
+        if added == lacking.sum() or basis.shape[1] == most:
+            break
     if (fit := _fit(cells, basis, plan, _ROUNDS, seed)) is None:
         return None
-    logs = pilot.logs + fit.logs
+    logs += fit.logs
     history = {name: np.concatenate([log[name] for log in logs]) for name in logs[0]}
     step = -(-plan.steps // len(logs[0]["loss"])) * np.arange(1, len(history["loss"]) + 1)
     return Trained(_in_units_of_noise(fit, sizes[0]), {"step": step, **history})

@@ -25,8 +25,8 @@ from crl_jax.recipes import Architecture
 Read = Callable[[Task, Factoring, list[np.ndarray]], NoisyReading]
 Conclude = Callable[[Task, Factoring, str], Result]
 
-# Shares of the signal. The first is known already and understates; the second costs a second.
-_SOME_BEND, _WORTH_TRAINING = 0.04, 0.1
+# Shares of the signal. The first is known already and understates; the second needs the rows again.
+_SOME_BEND, _WORTH_TRAINING = 0.04, 0.06
 _MOST_INTERVENTIONS, _MOST_CONTROLS, _MOST_TREATED = 64, 6000, 18_000
 _LEAST_CONTROLS, _MOST_LATENTS, _CURVE_ROWS = 300, 24, 8000
 # The gain on held-out rows must be this many of its standard errors.
@@ -46,7 +46,7 @@ def _training_rows(task: Task, linear: Result) -> list[np.ndarray]:
 
 
 def _cells(task: Task, counts: Counts, groups: list[np.ndarray], weights: np.ndarray) -> Any:
-    """Return the `Cells` of `groups`, shuffled, with the scores that `weights` (features, m) give."""
+    """Return the `Cells` of `groups`, shuffled. `weights` (features, m) give their scores."""
     source, rows = task.feed.source, np.concatenate(groups)
     codes = np.arange(len(groups)).repeat([len(group) for group in groups])[rows.argsort()]
     rows, design = np.sort(rows), np.zeros((len(rows), 0))
@@ -149,7 +149,7 @@ def challenge(
     trained = train_counts(cells, basis, plan, (least, most), task.seed)
     tried = f"{linear.choice} A nonlinear model was tried, as {share:.0%} of the signal is curved"
     if trained is None:
-        return replace(linear, choice=f"{tried}, but its training diverged.")
+        return replace(linear, choice=f"{tried}, but its training diverged or found nothing.")
     params = trained.params | {"scores": SCORE_GAIN * weights, "units": _units(task, counts)}
     params = jax.tree.map(np.float32, params)
     k = len(params["curves"]["direction"])

@@ -1,0 +1,138 @@
+"""The nonlinear model of counts: when it takes over, what it finds, and that it can be kept."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from crl_jax import CausalRepresentation, Config, load, metrics
+from crl_jax.discover.unbending import unbend
+from crl_jax.fitting import curved
+from crl_jax.methods.base import Hyper
+from crl_jax.methods.count_vae import CountVAE
+from experiments.screen_world import CONTROL, Screen, ScreenDesign, simulate_screen
+
+DESIGN = ScreenDesign(
+    d=3,
+    degree=0.7,
+    idle=1,
+    context=1,
+    controls=3000,
+    cells=800,
+    genes=250,
+    depth=2000,
+    tuning="peaked",
+)
+CONFIG = Config(steps=1600, batch_size=64, hidden=64, validation_fraction=0.3)
+
+
+def fit(screen: Screen, config: Config = CONFIG, **arguments: Any) -> CausalRepresentation:
+    model = CausalRepresentation(
+        control=CONTROL, normalize="counts", config=config, random_state=0, **arguments
+    )
+    return model.fit(screen.counts, screen.guide, covariates=screen.batch)
+
+
+def mcc(model: CausalRepresentation, screen: Screen) -> float:
+    z, control = model.transform(screen.counts, covariates=screen.batch), screen.guide == CONTROL
+    return metrics.mcc(screen.z[control], z[control])
+
+
+@pytest.fixture(scope="module")
+def screen() -> Screen:
+    return simulate_screen(0, DESIGN)
+
+
+@pytest.fixture(scope="module")
+def model(screen: Screen) -> CausalRepresentation:
+    return fit(screen)
+
+
+def test_it_takes_over_where_genes_peak(model: CausalRepresentation, screen: Screen) -> None:
+    assert model.diagnostics_.model.startswith("A nonlinear model with 4 factors")
+    assert model.adjacency_.shape == (3, 3)
+    assert mcc(model, screen) > 0.95
+    assert model.history_["step"][-1] >= CONFIG.steps
+    responded = model.responded(screen.counts, screen.guide, covariates=screen.batch)
+    active = np.array([screen.targets.get(guide) is not None for guide in screen.guide])
+    escaped = responded[active & ~screen.responded]
+    assert metrics.area_under_curve(responded[screen.responded], escaped) > 0.85
+
+
+def test_samples_have_the_means_of_the_data(model: CausalRepresentation, screen: Screen) -> None:
+    def measured(guide: str) -> np.ndarray:
+        """Samples have the control's batches, so the data is weighted to those."""
+        lanes, sizes = np.unique(screen.batch[screen.guide == CONTROL], return_counts=True)
+        rows = [(screen.guide == guide) & (screen.batch == lane) for lane in lanes]
+        means = [screen.counts[own].mean(0) for own in rows]
+        return np.log(np.average(means, 0, sizes) + 0.1)
+
+    def drawn(guide: str) -> np.ndarray:
+        return np.log(np.asarray(model.sample(4000, [guide], random_state=0)).mean(0) + 0.1)
+
+    assert np.abs(drawn(CONTROL) - measured(CONTROL)).mean() < 0.05
+    guide = next(guide for guide, target in screen.targets.items() if target is not None)
+    change = measured(guide) - measured(CONTROL)
+    assert np.abs(drawn(guide) - measured(guide)).mean() < 0.5 * np.abs(change).mean()
+
+
+def test_it_is_saved_and_pickled(
+    model: CausalRepresentation, screen: Screen, tmp_path: Path
+) -> None:
+    rows, batch = screen.counts[:50], screen.batch[:50]
+    z = model.transform(rows, covariates=batch)
+    model.save(tmp_path / "model.crl")
+    for copy in (
+        load(tmp_path / "model.crl"),
+        pickle.loads(pickle.dumps(model)),
+    ):
+        np.testing.assert_array_equal(copy.transform(rows, covariates=batch), z)
+        np.testing.assert_array_equal(copy.inverse_transform(z), model.inverse_transform(z))
+
+
+def test_the_linear_model_stays_if_training_diverges(screen: Screen) -> None:
+    model = fit(screen, replace(CONFIG, learning_rate=1e4))
+    assert model.diagnostics_.model.startswith("A linear model")
+    assert "diverged" in model.diagnostics_.model
+    assert mcc(model, screen) < 0.9
+
+
+def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
+    model = fit(screen, replace(CONFIG, learning_rate=1e-7))
+    assert model.diagnostics_.model.startswith("A linear model")
+    assert "no better" in model.diagnostics_.model
+    assert not model.history_
+
+
+def test_nothing_is_trained_on_a_straight_screen(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(curved, "train_counts", lambda *_: pytest.fail("It trained."))
+    screen = simulate_screen(0, replace(DESIGN, tuning="saturating"))
+    assert "nonlinear" not in fit(screen).diagnostics_.model
+
+
+def test_a_latent_is_told_from_its_stronger_bend() -> None:
+    rng = np.random.default_rng(0)
+    z = rng.standard_normal((5000, 2))
+    h = np.hstack([4 * z, 16 * np.exp(-(z**2) / 2)]) @ stats.ortho_group.rvs(4, random_state=0)
+    h += rng.standard_normal(h.shape)
+    basis, share = unbend(h, h)
+    assert basis.shape == (4, 2)
+    assert metrics.r2(z, h @ basis) > 0.85
+    assert 0.4 < share < 0.6
+
+
+def test_the_loss_holds_the_negative_binomial_likelihood() -> None:
+    method, rng = CountVAE(2, 5, 0, 1, 4, 4), np.random.default_rng(0)
+    counts, log_size = rng.poisson(3, (8, 5)), rng.normal(0, 0.3, (8, 1))
+    batch = np.hstack([np.zeros((8, 1)), log_size, rng.normal(size=(8, 5)), counts])[None]
+    params = jax.jit(method.init)(jax.random.key(0), batch)
+    params["decoder"]["params"]["skip"] *= 0
+    info = jax.jit(method.loss)(params, jax.random.key(1), batch, Hyper())[1]
+    shape = np.exp(np.asarray(params["log_shape"]))
+    expected = -stats.nbinom.logpmf(counts, shape, shape / (shape + np.exp(log_size))).mean()
+    assert info["reconstruction"] == pytest.approx(expected, rel=1e-4)
