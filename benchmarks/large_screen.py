@@ -23,8 +23,14 @@ _LATENTS = 10
 
 def _make(path: Path, guides: int) -> None:
     each = guides * 4 // 5 // _LATENTS
-    sizes = {"guides": each, "idle": guides - each * _LATENTS, "controls": 20 * guides}
-    design = ScreenDesign(d=_LATENTS, cells=180, genes=FLAGS.genes, **sizes)
+    design = ScreenDesign(
+        d=_LATENTS,
+        guides=each,
+        idle=guides - each * _LATENTS,
+        cells=180,
+        controls=20 * guides,
+        genes=FLAGS.genes,
+    )
     with path.open("wb") as file:
         pickle.dump(simulate_screen(FLAGS.first_seed, design), file, pickle.HIGHEST_PROTOCOL)
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,10 +53,8 @@ def run(design: ScreenDesign, seed: int) -> Record:
 
 
 def main() -> None:
-    design, results = (
-        ScreenDesign(**{name: FLAGS[name].value for name in _FLAGS}),
-        Results(FLAGS.out),
-    )
+    given: dict[str, Any] = {name: FLAGS[name].value for name in _FLAGS}
+    design, results = ScreenDesign(**given), Results(FLAGS.out)
     records = [
         results.get(
             {"screen": str(asdict(design)), **Fit().settings(seed)},

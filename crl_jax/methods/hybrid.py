@@ -1,7 +1,6 @@
 """The default method: contrast, reconstruction and likelihood, on one network."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import flax.linen as nn
 import jax
@@ -79,7 +78,11 @@ class Hybrid:
         """Return `environment_losses` of `h` (environments, rows, k), in time linear in both."""
         if self.interventions <= _RIVALS:
             return environment_losses(self.log_odds(params, h))
-        head, numbers = partial(self.head.apply, params["head"]), jnp.arange(self.interventions)
+
+        def head(rows: Array, among: Array) -> Array:
+            return jnp.asarray(self.head.apply(params["head"], rows, among))
+
+        numbers = jnp.arange(self.interventions)
         own = jnp.pad(jax.vmap(head)(h[1:], numbers[:, None])[..., 0], ((1, 0), (0, 0)))
         stride, first = self.interventions // _RIVALS, jax.random.randint(key, (), 0, len(numbers))
         rivals = (first + stride * jnp.arange(_RIVALS)) % self.interventions
