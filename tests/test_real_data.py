@@ -3,7 +3,7 @@ import json
 import pytest
 
 from crl_jax.cli import main
-from experiments import light_tunnel
+from experiments import light_tunnel, real_screens
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,17 @@ def test_light_tunnel(method, pooled, control, real_data):
     assert found["mcc"] >= pooled and found["mcc_control"] >= control
     if method == "hybrid":
         assert found["latents"] == [f"{c}_mid+{c}_strong" for c in ("blue", "green", "red")]
+
+
+def test_papalexi(real_data):
+    found = real_screens.papalexi(real_data, seed=20)
+    assert found["act"] >= 26 and found["controls that act"] == 0
+    assert found["within"] >= 0.9 and found["across"] <= 0.05
+
+
+def test_norman(real_data):
+    found = real_screens.norman(real_data, seed=20)
+    assert found["act"] >= 90 and found["controls that act"] == 0 and found["CEBPB with CEBPE"]
 
 
 def test_sachs_is_not_called_ok(real_data, tmp_path):

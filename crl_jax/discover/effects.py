@@ -120,7 +120,8 @@ class Tally:
     def all_features(self) -> np.ndarray:
         """Return (interventions,): the p-value of the whole difference."""
         n, scatter = self.bundles.merged(self.bundles.sizes), self._variances().sum(1)
-        own, shared = scatter[1:] / n[1:], scatter[0] / n[0]
+        # A small group that misses a skewed feature's tail has both a low mean and a low scatter.
+        own, shared = np.maximum(scatter[1:], scatter[0]) / n[1:], scatter[0] / n[0]
         expected = own + shared + scatter[0] * self.bundles.leverage
         null = self._null()
         # Welch's degrees of freedom, for the error of the scatter itself.

@@ -10,7 +10,7 @@ MOST_FACTORS = 128
 # A factor that varies less than this, in units of its own noise, is mostly that noise.
 _FAINTEST = 1.5
 _LEAST_NOISE = 0.005
-_MOST_FURTHER, _MISSED_SHARE = 32, 0.3
+_MOST_FURTHER, _MISSED_SHARE, _BEND_SHARE = 32, 0.3, 0.15
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,25 @@ def find_factors(cov: np.ndarray, rows: int, rounds: int = 12) -> Factors:
     return Factors(used, axes * np.sign(axes.sum(0) + 1e-300), variance, max(count, 1))
 
 
-def further_axes(known: np.ndarray, shifts: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def further_axes(
+    known: np.ndarray, shifts: np.ndarray, along: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
     """Return (features, m): the `known` axes, then those of the shifts that they miss.
 
     An intervention may move features that hardly vary otherwise, in too few rows to make a factor.
 
     Args:
         shifts: (interventions, features), what is clear of each mean shift beside the known axes.
-        whole: (interventions,), each one's squared length along them.
+        along: (interventions, known), each one's squared length along those.
+        variance: (known,), of their scores.
     """
     rest, found = shifts - shifts @ known @ known.T, [*known.T]
-    whole = whole + (rest**2).sum(1)
+    least = _MISSED_SHARE * ((along / variance).sum(1).clip(0) + (rest**2).sum(1))
+    # A long shift along a strong factor bends a little, which is no direction of its own.
+    least = np.maximum(least, _BEND_SHARE * along.sum(1))
     while len(rest) and len(found) < min(len(known), known.shape[1] + _MOST_FURTHER):
         missed = (rest**2).sum(1)
-        if not (missed := missed * (missed > _MISSED_SHARE * whole)).any():
+        if not (missed := missed * (missed > least)).any():
             break
         found.append(axis := unit(rest[missed.argmax()]))
         rest -= np.outer(rest @ axis, axis)

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.discover.crosstalk import overlapping
 from crl_jax.discover.grouping import Grouping
-from crl_jax.discover.moments import Moments
+from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.stability import share_of_kept_edges
 from crl_jax.discover.structure import Structure, structure_of_targets
 
 # A direction with less signal than this, in units of the noise, takes no part in the graph.
-_FAINTEST = 0.8
+_FAINTEST = 0.35
 # Of a latent's own noise term, the least share of the measured variance that must be signal.
 LEAST_SIGNAL = 0.4
 # In nats per dimension.
@@ -108,9 +109,11 @@ def read_noisy_graph(
         return NoisyGraph(signal, None, np.nan, rows, none)
     observed, worth = observed.transform(basis.T), float(signal.mean() ** 2)
     moments, config = _denoised(observed, worth), reading.config
-    found = structure_of_targets(
-        moments, np.arange(d), reading.intervention, config.edge_threshold, config.refine
-    )
+    # Error in the noise that was subtracted turns a covariance's directions, but not a shift's.
+    directions = unit(grouping.directions @ reading.colouring @ basis @ moments.whitener())
+    overlap = directions, overlapping(directions, basis.shape[1] / moments.size[1:])
+    choices = reading.intervention, config.edge_threshold, config.refine
+    found = structure_of_targets(moments, np.arange(d), *choices, overlap=overlap)
     misfit, rng = _misfit(observed, found), np.random.default_rng(0)
     draws = (_denoised(_resampled(observed, rng), worth) for _ in range(_RESAMPLES))
     stability = share_of_kept_edges(found, draws)

@@ -16,6 +16,7 @@ from crl_jax.discover.moments import project
 _VARIANCE_ROWS, _SHARE_ROWS = 10.0, 20.0
 # A representation's own error can pass for a few escapers.
 _NEARLY_ALL = 0.93
+_FIRST_GUESS, _MOST_STARTS = 0.75, 6
 
 
 class Responses(NamedTuple):
@@ -139,17 +140,24 @@ def find_responses(
         fits, ratios = zip(*(part.fit(usual, steps) for part in parts), strict=True)
         return Responses(*map(np.concatenate, zip(*fits, strict=True))), np.concatenate(ratios)
 
-    (found, whole), (mixed, ratio) = fit(None, 3), fit(0.75, steps // 2)
+    (found, whole), (mixed, ratio) = fit(None, 3), fit(_FIRST_GUESS, steps // 2)
     # Twice the gain is at most chi-squared with one degree of freedom where all respond.
     gain = 2 * (ratio - whole) * (mixed.share < _NEARLY_ALL)
     alone = gain > 12 + 2 * np.log(len(gain)) + 0.004 * rows
     widespread = gain.sum() > len(gain) + 12 * len(gain) ** 0.5 + 0.002 * rows.sum()
     widespread |= alone.mean() >= 0.25
     if widespread or alone.any():
-        usual = float(np.clip(np.average(mixed.share, weights=ratio.clip(1e-9) ** 0.5), 0.1, 0.95))
-        mixed, ratio = fit(usual, steps)
+        # EM creeps toward a low share, and a fresh start from what it has reached is far quicker.
+        usual = _FIRST_GUESS
+        for _ in range(_MOST_STARTS):
+            reached = float(np.average(mixed.share, weights=ratio.clip(1e-9) ** 0.5))
+            falling, usual = reached < 0.9 * usual, float(np.clip(reached, 0.05, 0.95))
+            mixed, ratio = fit(usual, steps)
+            if not falling:
+                break
         # Where escapers are common, an intervention too weak to show its own is taken to have some.
-        escapes = alone | (widespread & (ratio > whole - 2) & (mixed.share < 0.98))
+        common = widespread & (usual < _NEARLY_ALL) & (ratio > whole - 2) & (mixed.share < 0.98)
+        escapes = common | (alone & (mixed.share < _NEARLY_ALL))
         found = mixed.where(escapes, found)
     everyone = Responses.none(*directions.shape)
     for whole_part, part in zip(everyone, found, strict=True):

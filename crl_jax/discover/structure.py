@@ -131,8 +131,13 @@ def structure_of_targets(
     refine: bool,
     signal: np.ndarray | None = None,
     changes: Changes | None = None,
+    overlap: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Structure:
-    """Find the latents and the graph, as `read_structure` does once it has the `targets`."""
+    """Find the latents and the graph, as `read_structure` does once it has the `targets`.
+
+    Args:
+        overlap: In place of what `find_overlap` returns.
+    """
     changes = changes or Changes(moments.whitened())
     white, k, d = changes.moments, moments.mean.shape[1], targets.max() + 1
     noise, regimes = find_noise(changes, targets), Regimes.of(white, targets)
@@ -155,7 +160,7 @@ def structure_of_targets(
     support[:, :d] = scores[:, :d] > thresholds
     # Context latents have no preferred axes, so a node depends on all of them or on none.
     support[d:] = support[d:].any(0)
-    directions, blurred = find_overlap(changes, targets, noise)
+    directions, blurred = overlap or find_overlap(changes, targets, noise)
     identified = "graph" if intervention == "perfect" else "order"
     change = covariance_change(white, mechanisms)
     if blurred.all() or change < SHIFT_ONLY:

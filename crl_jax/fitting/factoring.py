@@ -94,9 +94,9 @@ def factor(task: Task) -> Factoring:
         shifts, errors = beside.shifts()
         clear = shifts * (shifts**2 > 2 * np.log(20 * len(known)) * errors**2)
         along = effects.Tally(bundles, count).add(rows, h).shifts()[0] ** 2
-        along = (along / factors.variance[:count]).sum(1) - count * bundles.errors
-        sure = effects.certain(p_values)
-        further = further_axes(known, clear[sure], along[sure].clip(0))[:, count:]
+        variance, sure = factors.variance[:count], effects.certain(p_values)
+        along -= np.outer(bundles.errors, variance)
+        further = further_axes(known, clear[sure], along[sure], variance)[:, count:]
         basis, bent = straighten(h[:: -(-len(h) // _CURVE_ROWS)].astype(float), wanted)
         axes = np.hstack([known @ basis, further])
     weights = (axes / sd[:, None]).astype(np.float32)
