@@ -19,6 +19,8 @@ _FAINTEST = 0.35
 LEAST_SIGNAL = 0.4
 # In nats per dimension.
 MOST_MISFIT = 0.05
+# Noise differs a little between environments, so about this share of it outlasts the subtraction.
+_NOISE_LEFT = 0.25
 _RESAMPLES = 20
 
 
@@ -113,7 +115,8 @@ def read_noisy_graph(
     directions = unit(grouping.directions @ reading.colouring @ basis @ moments.whitener())
     overlap = directions, overlapping(directions, basis.shape[1] / moments.size[1:])
     choices = reading.intervention, config.edge_threshold, config.refine
-    found = structure_of_targets(moments, np.arange(d), *choices, overlap=overlap)
+    clean = (1 - _NOISE_LEFT * (1 - signal.mean())) * np.eye(basis.shape[1])
+    found = structure_of_targets(moments, np.arange(d), *choices, clean, overlap=overlap)
     misfit, rng = _misfit(observed, found), np.random.default_rng(0)
     draws = (_denoised(_resampled(observed, rng), worth) for _ in range(_RESAMPLES))
     stability = share_of_kept_edges(found, draws)

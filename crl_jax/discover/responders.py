@@ -157,7 +157,7 @@ def find_responses(
                 break
         # Where escapers are common, an intervention too weak to show its own is taken to have some.
         common = widespread & (usual < _NEARLY_ALL) & (ratio > whole - 2) & (mixed.share < 0.98)
-        escapes = common | (alone & (mixed.share < _NEARLY_ALL))
+        escapes = common | (alone & (mixed.share < _NEARLY_ALL**2))
         found = mixed.where(escapes, found)
     everyone = Responses.none(*directions.shape)
     for whole_part, part in zip(everyone, found, strict=True):
