@@ -16,6 +16,7 @@ scores, except in the rows that say what they are given.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,7 @@ from experiments.screen_world import CONTROL, Screen, ScreenDesign, simulate_scr
 
 flags.DEFINE_string("rivals_python", ".venv-rivals/bin/python", "Of the others' environment.")
 flags.DEFINE_multi_integer("depth", [3000, 800], "A cell's median total count.", lower_bound=1)
+flags.DEFINE_string("only", "", "A regular expression. Only the rows that it finds are run.")
 FLAGS.set_default("out", "results/rivals")
 
 
@@ -151,7 +153,7 @@ def main() -> None:
     for depth in FLAGS.depth:
         for seed in seeds(5):
             screen = simulate_screen(seed, ScreenDesign(depth=depth))
-            for name in _ENTRIES:
+            for name in filter(re.compile(FLAGS.only).search, _ENTRIES):
                 print(f"depth {depth}, seed {seed}: {name}", file=sys.stderr)
                 settings = {"run": name, "depth": depth, "seed": seed}
                 record = results.get(settings, partial(_run, name, screen))

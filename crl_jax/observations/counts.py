@@ -36,13 +36,14 @@ class Noise(NamedTuple):
 
 
 def _log_at_depth(rows: Any, size: np.ndarray, depth: float) -> Any:
+    # NumPy vectorises `log` on more processors than `log1p`, and counts are never tiny.
     factor = depth / np.where(size > 0, size, 1)
     if not sparse.issparse(rows):
         rows = non_negative(rows, Counts.normalize)
-        return np.log1p(rows * factor.astype(rows.dtype)[:, None])
+        return np.log(1 + rows * factor.astype(rows.dtype)[:, None])
     if (rows.data < 0).any():
         non_negative(rows.toarray(), Counts.normalize)
-    values = np.log1p(rows.data * factor.astype(np.float32).repeat(np.diff(rows.indptr)))
+    values = np.log(1 + rows.data * factor.astype(np.float32).repeat(np.diff(rows.indptr)))
     return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
 
 
