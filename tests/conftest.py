@@ -33,6 +33,7 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """Start with the longest files, so that the workers end together."""
     longest = ["test_sweep", "test_estimator", "test_real_data", "test_images", "test_experiments"]
+    longest += ["test_screens", "test_curved_counts", "test_report", "test_search"]
     longest += ["test_docs", "test_contracts", "test_own_pieces", "test_pure_layer", "test_cli"]
     items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
 

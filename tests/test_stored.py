@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from stored_encoders import Normalised
 
@@ -22,9 +23,15 @@ def check_outputs(model, then):
         scale = np.abs(then[name]).max()
         np.testing.assert_allclose(found, then[name], rtol=1e-3, atol=1e-5 * scale, err_msg=name)
 
+    more = {}
+    if "lane" in then:
+        more = {"covariates": pd.DataFrame({"lane": then["lane"]}), "size": then["size"]}
+        close(model.responded(then["x"], then["env"], **more), "responded")
+        close(model.effects_, "effects_")
+        close(model.loadings_, "loadings_")
     # Row by row, or the clipped row's large values would set the tolerance for all.
-    for name, found in (("z", model.transform(then["x"])), ("log_odds", model.log_odds(then["x"]))):
-        for row, expected in zip(found, then[name], strict=True):
+    for name, method in (("z", model.transform), ("log_odds", model.log_odds)):
+        for row, expected in zip(method(then["x"], **more), then[name], strict=True):
             np.testing.assert_allclose(row, expected, atol=2e-4 * max(np.abs(expected).max(), 1))
     if "sample" in then:
         close(model.inverse_transform(then["z"][:4]), "decoded")
