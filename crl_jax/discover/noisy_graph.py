@@ -15,6 +15,8 @@ from crl_jax.discover.structure import Structure, structure_of_targets
 
 # A direction with less signal than this, in units of the noise, takes no part in the graph.
 _FAINTEST = 0.35
+# A variance that the subtraction leaves near 0 would outweigh all else in a likelihood.
+_LEAST_VARIANCE = 0.4
 # Of a latent's own noise term, the least share of the measured variance that must be signal.
 LEAST_SIGNAL = 0.4
 # In nats per dimension.
@@ -69,7 +71,7 @@ def _pooled(reading: Reading, grouping: Grouping, weights: Sequence[np.ndarray])
 def _denoised(observed: Moments, worth: float) -> Moments:
     """Subtract the noise, and count each row as `worth` of one without any."""
     values, vectors = np.linalg.eigh(observed.cov - np.eye(observed.mean.shape[1]))
-    cov = vectors * np.maximum(values, _FAINTEST / 4)[:, None] @ vectors.swapaxes(1, 2)
+    cov = vectors * np.maximum(values, _LEAST_VARIANCE)[:, None] @ vectors.swapaxes(1, 2)
     return Moments(observed.size * worth, observed.mean, cov)
 
 
