@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict, fields
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -55,16 +56,18 @@ def run(design: ScreenDesign, seed: int) -> Record:
 def main() -> None:
     given: dict[str, Any] = {name: FLAGS[name].value for name in _FLAGS}
     design, results = ScreenDesign(**given), Results(FLAGS.out)
+    if not FLAGS.curves:
+        patch("crl_jax.fitting.curved._WORTH_TRAINING", np.inf).start()
     records = [
         results.get(
-            {"screen": str(asdict(design)), **Fit().settings(seed)},
+            {"screen": str(asdict(design)), "curves": FLAGS.curves, **Fit().settings(seed)},
             lambda: run(design, seed),  # noqa: B023
         )
         for seed in seeds()
     ]
     names = ["mcc", "shd", "latents", "targets", "responders", "false_discoveries", "seconds"]
     rows = [
-        [record["seed"], *(f"{record[n]:.3g}" for n in names), record["verdict"]]
+        [record["seed"], *(cell([record], name) for name in names), record["verdict"]]
         for record in records
     ]
     mean = ["mean", *(cell(records, name) for name in names), verdict_cell(records)]
@@ -79,4 +82,5 @@ _FLAGS = {
 if __name__ == "__main__":
     for name, default in _FLAGS.items():
         _DEFINE[type(default)](name, default, "See ScreenDesign.")  # type: ignore[operator]
+    flags.DEFINE_bool("curves", True, "With --nocurves, the nonlinear model is never tried.")
     launch(main)

@@ -162,6 +162,11 @@ def test_controls_pool_and_small_groups_are_set_aside(model, cells):
     assert np.isnan(pooled.responded(cells, guide)).tolist() == (guide == "rare").tolist()
 
 
+def test_too_few_latents_are_not_called_ok(cells):
+    model = counts_model(n_latents=2).fit(cells, env="guide", covariates="lane", layer="counts")
+    assert len(model.latent_names_) == 2 and model.diagnostics_.claims["targets"] != "ok"
+
+
 def test_a_batch_is_an_effect_unless_it_is_a_covariate(model, cells, screen):
     idle = [guide for guide, j in screen.targets.items() if j is None]
     unadjusted = counts_model().fit(cells, env="guide", layer="counts")

@@ -65,6 +65,7 @@ def _result(task: Task, factoring: Factoring, choice: str) -> Result:
     white = (z - z.mean(0)) @ Moments.of([z]).whitener()
     evidence = NoisyEvidence(
         active=effects.q_values(factoring.p_values) < 0.05,
+        certain=effects.certain(factoring.p_values),
         targets=structure.targets,
         fit=found.grouping.fit,
         names=names_of(task, structure, moments),

@@ -89,6 +89,7 @@ class NoisyEvidence:
 
     Attributes:
         active: (interventions,), true where one differs from the control.
+        certain: (interventions,), true where that holds over all interventions together.
         targets: (interventions,), each one's latent, or -1.
         fit: (interventions,), the cosine of each one's shift with its latent's.
         names: Of the latents.
@@ -99,6 +100,7 @@ class NoisyEvidence:
     """
 
     active: np.ndarray
+    certain: np.ndarray
     targets: np.ndarray
     fit: np.ndarray
     names: list[str]

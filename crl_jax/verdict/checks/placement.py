@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from crl_jax.discover.grouping import ALIKE
 from crl_jax.verdict.evidence import NoisyEvidence
-from crl_jax.verdict.finding import OK, Case, Finding, measured
+from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding, measured
 
 _CLOSE = 0.85
 _DOUBT, _FAILURE = 0.1, 0.5
@@ -22,7 +22,14 @@ def check(case: Case[NoisyEvidence]) -> Iterator[Finding]:
         "have several targets. Take their latent as the nearest one, and measure more features.",
         claim="targets",
     )
-    if (unplaced := found.active & ~placed).any():
+    if (missed := found.certain & ~placed).any():
+        yield Finding(
+            DOUBTFUL,
+            f"{case.name(missed)} clearly act, but along none of the latents, so some are missing. "
+            "Allow more with n_latents, or measure more features.",
+            claim="targets",
+        )
+    if (unplaced := found.active & ~placed & ~missed).any():
         yield Finding(OK, f"{case.name(unplaced)} had an effect, but too faint a one to place.")
     if not found.active.all():
         yield Finding(OK, f"No effect was found for {case.name(~found.active)}.")
