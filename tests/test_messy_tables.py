@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from worlds import mixed_latents
 
-from crl_jax import CausalRepresentation, metrics
+from crl_jax import CausalRepresentation, Config, metrics
 
 
 def check_recovery(model, z, x, adjacency, least, **more):
@@ -68,7 +68,10 @@ def test_more_environments_than_a_byte_can_number():
     targets, env = rng.integers(-1, 3, 400), np.arange(401).repeat([3000, *[60] * 400])
     z = rng.normal(size=(len(env), 3)) + 3 * (np.append(-1, targets)[env, None] == np.arange(3))
     x = z @ rng.normal(size=(3, 60)) + 2 * rng.normal(size=(len(env), 60))
-    model = CausalRepresentation(random_state=0).fit(x, env)
+    model = CausalRepresentation(config=Config(steps=200, max_repairs=0), random_state=0).fit(
+        x, env
+    )
+    assert model.diagnostics_.model.startswith("The networks")
     pairs = set(zip(targets.tolist(), model.targets_.values(), strict=True))
     assert len(pairs) == 4 and (-1, None) in pairs and len(model.latent_names_) == 3
     assert max(map(len, model.latent_names_)) < 40

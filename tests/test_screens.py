@@ -169,7 +169,7 @@ def test_too_few_latents_are_not_called_ok(cells):
 
 def test_a_batch_is_an_effect_unless_it_is_a_covariate(model, cells, screen):
     idle = [guide for guide, j in screen.targets.items() if j is None]
-    unadjusted = counts_model().fit(cells, env="guide", layer="counts")
+    unadjusted = counts_model(n_latents=3, n_context=12).fit(cells, env="guide", layer="counts")
     assert unadjusted.effects_.q_value[idle].min() < 0.05 < model.effects_.q_value[idle].min()
 
 
@@ -209,10 +209,23 @@ def test_the_informative_genes_are_picked_from_many(model, screen):
     rng, n = np.random.default_rng(0), len(screen.guide)
     idle = sparse.random_array((n, 30_000), density=0.01, rng=rng, dtype=np.float32).ceil()
     wide = sparse.hstack([idle[:, :9000], screen.counts, idle[:, 9000:]], format="csr")
-    other = counts_model().fit(wide, screen.guide, covariates=screen.batch)
+    other = fit(screen := screen._replace(counts=wide), 0)
     assert other.targets_ == model.targets_ and len(other.loadings_) == 30_300
     top = other.loadings_.abs().idxmax()
     assert top.between(9000, 9299).all()
+    found = score(other, screen)
+    assert found["mcc"] > 0.92 and found["responders"] > 0.9 and found["false_discoveries"] == 0
+
+
+def test_a_gene_that_one_guide_switches_on_is_found_among_rare_ones(screen):
+    rng, guide = np.random.default_rng(0), screen.guide.astype(object)
+    own = np.flatnonzero(guide == CONTROL)[:50]
+    rare = rng.poisson(0.01, (len(guide), 500))
+    guide[own], rare[own, 7] = "activator", rng.poisson(10, 50)
+    x = np.hstack([rare, screen.counts.toarray()])
+    model = counts_model().fit(x, guide, covariates=screen.batch)
+    assert model.effects_.q_value["activator"] < 1e-6
+    assert model.loadings_["activator"].idxmax() == 7
 
 
 def test_a_graph_that_cannot_be_claimed_leaves_the_rest():

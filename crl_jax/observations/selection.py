@@ -10,24 +10,47 @@ from crl_jax.observations.columns import Columns, Values
 MOST_FEATURES = 2000
 _SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 50_000_000
 _COMPONENTS = 64
+_RARE, _RARITY_ROWS, _ROWS_PER_RARE = 0.03, 3000, 100
 
 
 def narrow(columns: Columns, values: Values, n_rows: int) -> Columns:
     """Keep the features that vary most with others, then those that vary most by themselves."""
+    columns = _only(columns, _seen_enough(columns, values, n_rows))
     if len(columns.kept) <= MOST_FEATURES:
-        return replace(columns, basis=None)
+        return columns
     shared = _communality(columns, values, n_rows)
     priority = np.abs(columns.scale[columns.kept])
     best = np.argsort(-shared, kind="stable")[: MOST_FEATURES * 3 // 4]
     priority[best[shared[best] > 0]] = np.inf
-    chosen = np.sort(np.argsort(-priority, kind="stable")[:MOST_FEATURES])
+    return _only(columns, np.sort(np.argsort(-priority, kind="stable")[:MOST_FEATURES]))
+
+
+def _only(columns: Columns, chosen: np.ndarray) -> Columns:
+    """Keep the inputs with the sorted numbers `chosen`. The others decode to their means."""
     return replace(
         columns,
         scale=columns.scale * np.isin(columns.origin, chosen),
         kept=columns.kept[chosen],
-        origin=np.searchsorted(chosen, columns.origin).clip(max=MOST_FEATURES - 1),
+        origin=np.searchsorted(chosen, columns.origin).clip(max=len(chosen) - 1),
         basis=None,
     )
+
+
+def _seen_enough(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
+    """Return the numbers of the inputs that are often not 0, and of a few that seldom are.
+
+    Among many rare features, some meet in a row by chance, and would pass for a factor.
+    """
+    rows = np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _RARITY_ROWS), False))
+    seen = sum((block != 0).sum(0) for _, block in values(rows))[columns.kept]  # type: ignore[index]
+    rare, room = np.flatnonzero(seen < _RARE * len(rows)), max(n_rows // _ROWS_PER_RARE, 10)
+    if len(rare) > room:
+        # A gene that an intervention switches on is rare too, but is large where it is seen.
+        mean, scale = (np.abs(part[columns.kept[rare]]) for part in (columns.mean, columns.scale))
+        square = mean**2 + scale**2
+        excess = square - mean * np.median(square / np.maximum(mean, 1e-30))
+        return np.delete(np.arange(len(seen)), rare[np.argsort(-excess, kind="stable")[room:]])
+    return np.arange(len(seen))
 
 
 def _communality(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
