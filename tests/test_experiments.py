@@ -34,6 +34,13 @@ def test_the_worked_example_reaches_its_figure(module, tmp_path):
     assert Results(tmp_path).records[0]["mcc"] > 0.9
 
 
+def test_the_screen_runner_prints_a_row_even_without_escapers(module):
+    flags = "--seeds=1", "--d=2", "--genes=150", "--controls=600", "--cells=150", "--escape=0"
+    *_, row, mean = module("experiments.screen", *flags).stdout.splitlines()
+    cells = [cell.strip() for cell in row.split("|")]
+    assert float(cells[2]) > 0.85 and cells[6] == "-" and "mean" in mean
+
+
 def test_the_image_runner_takes_own_pieces(module, tmp_path):
     flags = ["--method=own_pieces:pulled_gaussians", "--encoder=own_pieces:Regularised"]
     flags += [
