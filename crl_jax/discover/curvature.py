@@ -21,9 +21,11 @@ def _curves(base: np.ndarray) -> np.ndarray:
     return np.hstack([y[:, i] * y[:, j], y[:, :4] ** 3, y[:, :2] ** 4])
 
 
-def _residual(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    x, y = x - x.mean(0), y - y.mean(0)
-    return y - x @ np.linalg.lstsq(x.T @ x, x.T @ y)[0]
+def unexplained(h: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """Return the covariance (k, k) of what a regression on (rows, terms) leaves of (rows, k)."""
+    h, terms = h - h.mean(0), terms - terms.mean(0)
+    left = h - terms @ np.linalg.lstsq(terms.T @ terms, terms.T @ h, rcond=1e-12)[0]
+    return left.T @ left / max(len(h) - terms.shape[1], 1)
 
 
 def _bend(h: np.ndarray, m: int) -> tuple[np.ndarray, float] | None:
@@ -32,9 +34,8 @@ def _bend(h: np.ndarray, m: int) -> tuple[np.ndarray, float] | None:
     terms = np.hstack([h[:, :m], curves])
     if n < 20 * terms.shape[1]:
         return None
-    left = _residual(terms, h[:, m:])
     total = h[:, m:].T @ h[:, m:] / n
-    explained = total - left.T @ left / (n - terms.shape[1])
+    explained = total - unexplained(h[:, m:], terms)
     signal = np.diag(np.maximum(total.diagonal() - 1, 0) + 0.3)
     shares, directions = eigh(explained, signal)
     if shares[-1] < _EXPLAINED:

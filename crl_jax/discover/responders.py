@@ -57,6 +57,11 @@ def responding(log_odds: np.ndarray, share: np.ndarray | float) -> np.ndarray:
     return expit(log_odds + logit(share))
 
 
+def with_escapers(log_odds: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Turn the responders' `log_odds` against the control into those of all rows."""
+    return np.logaddexp(log_odds + np.log(share), np.log1p(-share))
+
+
 class _Group:
     """The rows of the interventions on one latent, which lend each other their slopes."""
 
@@ -118,7 +123,7 @@ class _Group:
                 share = (total + _SHARE_ROWS * usual) / (rows + _SHARE_ROWS)
                 weights = responding(odds, share.repeat(rows))
         if usual is not None:
-            odds = np.logaddexp(odds + np.log(share).repeat(rows), np.log1p(-share).repeat(rows))
+            odds = with_escapers(odds, share.repeat(rows))
         return Responses(self.directions, slopes, mean, variance**0.5, share), self._sums(odds)
 
 

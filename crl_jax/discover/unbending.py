@@ -6,6 +6,8 @@ can be told from it, but not the reverse, and that is what picks the latent amon
 
 import numpy as np
 
+from crl_jax.discover.curvature import unexplained
+
 _MOST_SCORES, _ROUNDS = 32, 200
 # A score that varies less than this, in units of its noise, is too faint to start a latent.
 _FAINTEST = 2.0
@@ -35,13 +37,6 @@ def _parents(control: np.ndarray, price: float, rng: np.random.Generator) -> np.
         weights, turn = np.linalg.eigh(inside + 0.05 * (slope + slope.T) - 0.1 * price * one)
         inside = turn * weights.clip(0, 1) @ turn.T
     return whitener @ turn[:, weights >= min(0.5, weights[-1])]
-
-
-def unexplained(h: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Return the covariance (k, k) of what a regression on (rows, terms) leaves of (rows, k)."""
-    h, terms = h - h.mean(0), terms - terms.mean(0)
-    left = h - terms @ np.linalg.lstsq(terms.T @ terms, terms.T @ h, rcond=1e-12)[0]
-    return left.T @ left / max(len(h) - terms.shape[1], 1)
 
 
 def _curved_share(h: np.ndarray, basis: np.ndarray) -> float:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from crl_jax import train
+from crl_jax.discover.curvature import unexplained
 from crl_jax.discover.moments import unit
-from crl_jax.discover.unbending import unexplained
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.methods.base import Hyper, Params

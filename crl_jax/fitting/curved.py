@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from scipy.special import log_expit
 
-from crl_jax.discover import effects
+from crl_jax.data.within import codes_of
 from crl_jax.discover.curvature import straighten
 from crl_jax.discover.noisy import NoisyReading
+from crl_jax.discover.responders import with_escapers
 from crl_jax.discover.unbending import unbend
 from crl_jax.fitting.count_training import plan_for, train_counts
-from crl_jax.fitting.factoring import Factoring
+from crl_jax.fitting.factoring import Factoring, scores_of
 from crl_jax.fitting.result import Result
 from crl_jax.fitting.task import Task
 from crl_jax.latents.noisy import Noisy
@@ -47,9 +48,8 @@ def _training_rows(task: Task, linear: Result) -> list[np.ndarray]:
 
 def _cells(task: Task, counts: Counts, groups: list[np.ndarray], weights: np.ndarray) -> Any:
     """Return the `Cells` of `groups`, shuffled. `weights` (features, m) give their scores."""
-    source, rows = task.feed.source, np.concatenate(groups)
-    codes = np.arange(len(groups)).repeat([len(group) for group in groups])[rows.argsort()]
-    rows, design = np.sort(rows), np.zeros((len(rows), 0))
+    source, rows = task.feed.source, np.sort(np.concatenate(groups))
+    codes, design = codes_of(groups, source.shape[0])[rows], np.zeros((len(rows), 0))
     if source.design is not None:
         # Centred on the control, whose mean covariates are those that decoded rows get.
         design = source.design[rows].toarray()
@@ -57,7 +57,7 @@ def _cells(task: Task, counts: Counts, groups: list[np.ndarray], weights: np.nda
     parts = (
         codes[:, None],
         np.log(counts.sizes(source)[rows, None].clip(1e-3 * counts.depth) / counts.depth),
-        np.concatenate([x @ weights for _, x in task.feed.stream(rows)]),
+        scores_of(task, rows, weights),
         design,
         np.concatenate([x[:, counts.columns.kept] for x in source.blocks(rows)]),
     )
@@ -76,6 +76,7 @@ def _units(task: Task, counts: Counts) -> dict[str, np.ndarray]:
 
 
 def _encode(task: Task, network: Network, params: Any) -> list[np.ndarray]:
+    # Not `task.encode`, which would keep every prepared row in memory.
     rows = task.some_rows()
     h = np.concatenate([network.encode(params, x) for _, x in task.feed.stream(rows)])
     return [h[np.searchsorted(rows, own)] for own in task.environments.rows]
@@ -101,18 +102,16 @@ def held_out_scores(
     latents, sizes = Noisy(found.structure, found.responses), [len(treated[e]) for e in tested]
     # Without a few escapers, one odd row could outweigh all others.
     shares, which = found.responses.share.clip(1e-9, 0.99), tested.repeat(sizes)
-
-    def mixed(odds: np.ndarray, share: np.ndarray) -> np.ndarray:
-        return np.logaddexp(odds + np.log(share), np.log1p(-share))
-
     own = latents.own_log_odds(np.concatenate([treated[e] for e in tested]), which)
-    other = mixed(latents.log_odds(control[:_MOST_CONTROLS])[:, tested], shares[tested])
-    return log_expit(mixed(own, shares[which])), np.average(log_expit(-other), 1, sizes)
+    other = with_escapers(latents.log_odds(control[:_MOST_CONTROLS])[:, tested], shares[tested])
+    own = with_escapers(own, shares[which])
+    return log_expit(own), np.average(log_expit(-other), 1, sizes)
 
 
-def _gain(task: Task, rival: Factoring, linear: Factoring, read: Read) -> tuple[float, float]:
+def _gain(
+    task: Task, rival: Factoring, linear: Factoring, read: Read, tested: np.ndarray
+) -> tuple[float, float]:
     """Return by how many nats a held-out row the `rival` is better, and the standard error."""
-    tested = np.flatnonzero(effects.q_values(linear.p_values) < 0.05)
     ours, theirs = (held_out_scores(task, each, read, tested) for each in (rival, linear))
     gains = [a - b for a, b in zip(ours, theirs, strict=True)]
     variance = sum(part.var() / len(part) for part in gains)
@@ -157,7 +156,7 @@ def challenge(
     network = network_of(task.recipe.build, Architecture(task.recipe.name, "curves", *sizes))
 
     rival = replace(factoring, groups=_encode(task, network, params))
-    gain, error = _gain(task, rival, factoring, read)
+    gain, error = _gain(task, rival, factoring, read, np.flatnonzero(linear.evidence.active))
     outcome = f"{gain:+.4f} ± {error:.4f} nats a row"
     if not gain > _MARGIN * error:
         choice = f"{tried}, but it told held-out rows from the control no better ({outcome})."

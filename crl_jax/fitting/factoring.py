@@ -64,7 +64,8 @@ def _test_design(task: Task) -> sparse.csr_array | None:
     return sparse.hstack([part for part in parts if part is not None], format="csr")
 
 
-def _scores(task: Task, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def scores_of(task: Task, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return (rows, k): the sorted `rows`, prepared, times `weights` (features, k)."""
     return np.concatenate([x @ weights for _, x in task.feed.stream(rows)])
 
 
@@ -101,7 +102,7 @@ def factor(task: Task) -> Factoring:
         axes = np.hstack([known @ basis, further])
     weights = (axes / sd[:, None]).astype(np.float32)
     if axes.shape[1] != count or bent:
-        h = h @ basis if not further.size else _scores(task, rows, weights)
+        h = h @ basis if not further.size else scores_of(task, rows, weights)
     loadings = np.linalg.lstsq(weights.T @ cov @ weights, weights.T @ cov)[0].astype(np.float32)
     groups = [h[np.searchsorted(rows, own)] for own in task.environments.rows]
     return Factoring(factors, weights, loadings, groups, p_values, bundles.errors, bent)

@@ -10,7 +10,7 @@ from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Label, as_label, control_labels, encode_labels
 from crl_jax.data.given import Given
 from crl_jax.data.source import Source
-from crl_jax.discover.responders import responding
+from crl_jax.discover.responders import responding, with_escapers
 from crl_jax.discover.structure import Structure
 from crl_jax.latents.base import Density
 from crl_jax.methods.base import Params
@@ -109,8 +109,7 @@ class Model:
             head = self.network.log_odds
             return self._read(given, lambda h: head(self.params, h).astype(float))
         odds, some = self._read(given, self.latents.log_odds), self.shares % 1 > 0
-        share = self.shares[some]
-        odds[:, some] = np.logaddexp(odds[:, some] + np.log(share), np.log1p(-share))
+        odds[:, some] = with_escapers(odds[:, some], self.shares[some])
         return odds
 
     def _interventions(self, env: Any, n_rows: int) -> np.ndarray:
