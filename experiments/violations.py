@@ -18,41 +18,45 @@ from experiments.results import Record, Results, cell, markdown, verdict_cell
 from experiments.runs import fit_and_score, simulated
 
 DESIGN = Design(d=5, dim_x=50, n=5_000)
-CASES = ("none", "laplace", "uniform", "exponential", "two_nodes", "folded", "spread", "confounder")
+CASES = (
+    "none", "laplace", "uniform", "exponential", "two_nodes", "folded", "squared", "spread",
+    "confounder",
+)  # fmt: skip
+_FOLDS = {"folded": jnp.abs, "squared": lambda z: z**2 / (2 * z[0].std())}
 
 
-def violated(case: str, seed: int) -> Simulation:
+def violated(case: str, seed: int, design: Design = DESIGN) -> Simulation:
     """Draw the data again with one assumption broken.
 
     The noise may be non-Gaussian. Or each intervention also hits the next one's target. Or the
-    mixing sees only the absolute value of the first latent. Or a noise term's spread grows with
-    what its causes give it. Or the noise terms that are not intervened on share a part.
+    mixing sees only the absolute value of the first latent, or its square. Or a noise term's spread
+    grows with what its causes give it. Or the noise terms that are not intervened on share a part.
     """
-    data, rng = simulated(DESIGN, seed), np.random.default_rng(seed)
+    data, rng = simulated(design, seed), np.random.default_rng(seed)
     draws: dict[str, Callable[[tuple[int, int]], Any]] = {
         "laplace": partial(rng.laplace, 0, 0.5**0.5),
         "uniform": partial(rng.uniform, -(3**0.5), 3**0.5),
         "exponential": lambda size: rng.exponential(1, size) - 1,
     }
     draw = draws.get(case, rng.standard_normal)
-    scms = [data.truth.scm(e) for e in range(DESIGN.d + 1)]
+    scms = [data.truth.scm(e) for e in range(design.d + 1)]
     if case == "two_nodes":
         others = np.roll(data.truth.targets, 1)
-        means = rng.choice([-1, 1], DESIGN.d) * rng.uniform(1, 2, DESIGN.d)
+        means = rng.choice([-1, 1], design.d) * rng.uniform(1, 2, design.d)
         scms[1:] = map(partial(intervene, variance=1.5), scms[1:], others, means)
 
     def latents(scm: Any) -> jax.Array:
-        noise = draw((DESIGN.n, DESIGN.d))
+        noise = draw((design.n, design.d))
         if case == "confounder":
-            shared = 0.8 * noise + 0.6 * rng.standard_normal((DESIGN.n, 1))
+            shared = 0.8 * noise + 0.6 * rng.standard_normal((design.n, 1))
             noise = np.where(scm.mean == 0, shared, noise)
         z = propagate(scm, noise)
-        for _ in range(DESIGN.d * (case == "spread")):
+        for _ in range(design.d * (case == "spread")):
             z = propagate(scm, noise * (1 + 0.6 * jnp.tanh(z @ scm.adjacency)))
         return z
 
     z = jnp.array([latents(scm) for scm in (*scms, scms[0])])
-    seen = z.at[..., 0].set(jnp.abs(z[..., 0])) if case == "folded" else z
+    seen = z.at[..., 0].set(_FOLDS[case](z[..., 0])) if case in _FOLDS else z
     x = jax.lax.map(data.mixing, seen)
     return data._replace(x=x[:-1], z=z[:-1], x_test=x[-1], z_test=z[-1])
 

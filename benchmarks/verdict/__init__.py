@@ -1,0 +1,1 @@
+"""How often the verdict is right, over sound worlds, broken ones and dirty tables."""
