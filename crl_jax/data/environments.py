@@ -33,7 +33,10 @@ class Environments:
 
     def thinned(self, most: int) -> "Environments":
         """Return the same environments with at most `most` rows each, evenly spaced."""
-        rows = [own[:: -(-len(own) // most)] for own in self.rows]
+        return self.with_rows([own[:: -(-len(own) // most)] for own in self.rows])
+
+    def with_rows(self, rows: list[np.ndarray]) -> "Environments":
+        """Return the same environments with only some of their `rows`."""
         controls = {label: np.intersect1d(own, rows[0]) for label, own in self.controls.items()}
         return replace(
             self, rows=rows, controls={k: own for k, own in controls.items() if len(own)}

@@ -8,6 +8,7 @@ import flax.linen as nn
 import numpy as np
 
 from crl_jax.config import Config
+from crl_jax.data.cleaning import clean
 from crl_jax.data.confounding import confounding_warnings
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import control_labels, index_environments
@@ -23,6 +24,7 @@ from crl_jax.observations.adjustment import Adjustment
 from crl_jax.recipes import find_recipe
 from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
 from crl_jax.support.arguments import check_choice, check_integer
+from crl_jax.verdict.checks import duplicates, outliers
 
 _MOST_CONTEXT = 256
 
@@ -130,6 +132,8 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         source.design = covariates.design(frame, source.shape[0])
     if np.iterable(control) and not isinstance(control, str | bytes):
         arguments = arguments | {"control": control_labels(control)}
+    environments, fences, dirt = clean(source, environments, arguments["normalize"])
+    source = fences.around(source) if fences else source
     check_suitability(arguments, source.is_images, len(environments.labels) - 1)
     known = KnownEdges.of(arguments["required_edges"], arguments["forbidden_edges"])
     labels, parts = environments.labels[1:], None
@@ -159,6 +163,8 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         keys=given.keys(),
         leaks=leak_warnings(source, environments),
         confounded=confounding_warnings(covariates, source, environments) if covariates else [],
+        fences=fences,
+        dirt=dirt,
         recipe=recipe,
         n_latents=None if arguments["n_latents"] == "auto" else int(arguments["n_latents"]),
         n_context=None if arguments["n_context"] == "auto" else int(arguments["n_context"]),
@@ -169,6 +175,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         parts=parts if parts and parts.combined.any() else None,
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
-    for warning in task.leaks + task.confounded:
+    unclean = [str(one.reason) for check in (outliers, duplicates) for one in check.findings(dirt)]
+    for warning in task.leaks + task.confounded + unclean:
         warnings.warn(warning, stacklevel=3)
     return task

@@ -13,6 +13,7 @@ from crl_jax.fitting.known import constrained
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.latents import AdditiveNoise, Density
+from crl_jax.model.extent import PROBED, Extent
 from crl_jax.model.generative import Model
 from crl_jax.model.network import Network
 from crl_jax.model.reach import Reach
@@ -86,6 +87,15 @@ def _loadings(task: Task, result: Result, structure: Structure) -> np.ndarray:
     return np.asarray(sum(x.T @ weights[np.searchsorted(rows, at)] for at, x in blocks))
 
 
+def _extent(task: Task, result: Result) -> Extent:
+    def some(rows: np.ndarray) -> np.ndarray:
+        spaced = np.sort(rows)[:: -(-len(rows) // PROBED[task.is_table])]
+        return np.concatenate([x for _, x in task.feed.stream(spaced)])
+
+    held, control = some(np.concatenate(task.feed.held)), some(task.environments.rows[0])
+    return Extent.measure(result.network, result.trained.params, held, control)
+
+
 def assemble(task: Task, result: Result) -> Model:
     latents, stability, feed = result.latents, result.stability, task.feed
     if not result.evidence.active.any():
@@ -117,6 +127,8 @@ def assemble(task: Task, result: Result) -> Model:
         names=names,
         hits=structure.hits,
         disputes=disputes,
+        dirt=task.dirt,
+        responding=result.shares * (structure.targets >= 0),
     )
     summary = Summary(
         rows=task.environments.sizes[1:],
@@ -144,6 +156,8 @@ def assemble(task: Task, result: Result) -> Model:
         adjustment=feed.adjustment,
         summary=summary,
         keys=task.keys,
+        fences=task.fences,
+        extent=_extent(task, result),
     )
     if not result.network.decodes:
         return model

@@ -10,7 +10,9 @@ import jax
 import numpy as np
 
 from crl_jax.config import Config
+from crl_jax.data.cleaning import Dirt
 from crl_jax.data.environments import Environments, Label
+from crl_jax.data.fences import Fences
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.parts import Parts
 from crl_jax.fitting.feed import Feed
@@ -33,7 +35,7 @@ class Task:
 
     Attributes:
         arguments: The estimator's.
-        environments: All their rows. The feed may serve fewer: those that responded.
+        environments: All their rows but outliers and copies. The feed may serve only responders.
         keys: The names that were given in an AnnData, if X is one.
         leaks: Warnings about columns that give the label away.
         confounded: Warnings about interventions that the covariates hide.
@@ -47,6 +49,8 @@ class Task:
     keys: dict[str, Any] | None
     leaks: list[str]
     confounded: list[str]
+    fences: Fences | None
+    dirt: Dirt
     recipe: Recipe
     n_latents: int | None
     n_context: int | None

@@ -1,5 +1,6 @@
 """The generative model: environment → latents → observation. It holds nothing of the data."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Label, control_labels, encode_labels
+from crl_jax.data.fences import Fences
 from crl_jax.data.given import Given
 from crl_jax.data.source import Source
 from crl_jax.discover.responders import responding, with_escapers
@@ -16,6 +18,7 @@ from crl_jax.latents.base import Density
 from crl_jax.latents.combined import Combined
 from crl_jax.methods.base import Params
 from crl_jax.model.combinations import Combinations
+from crl_jax.model.extent import PROBED, Extent, wild_complaint
 from crl_jax.model.network import Network, network_of
 from crl_jax.model.reach import Reach, draw_within_reach, round_trip
 from crl_jax.model.summary import Summary, name_latents
@@ -43,6 +46,7 @@ class Model:
         summary: None in a model of format 1.
         keys: If it was fitted on an AnnData, the names in it that were given.
         combinations: If some labels join several interventions.
+        fences, extent: What the fitted rows were like. A model of format 1 has neither.
     """
 
     arguments: dict[str, Any]
@@ -61,6 +65,8 @@ class Model:
     summary: Summary | None
     keys: dict[str, Any] | None
     combinations: Combinations | None = None
+    fences: Fences | None = None
+    extent: Extent | None = None
 
     @property
     def structure(self) -> Structure:
@@ -100,8 +106,18 @@ class Model:
         return source
 
     def _represent(self, source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for at, x in adjusted(source, self.observation, self.adjustment):
+        """Yield the rows' numbers and representation. Then warn, if they are unlike the fit's."""
+        fences, some = self.fences, []
+        step = -(-source.shape[0] // PROBED[self.architecture.is_table])
+        mended = fences.around(source) if fences else source
+        for at, x in adjusted(mended, self.observation, self.adjustment):
+            some.append(x[at % step == 0])
             yield at, self.network.encode(self.params, x)
+        complaint = wild_complaint(fences, source) if fences else None
+        if self.extent and not complaint:
+            complaint = self.extent.complaint(self.network, self.params, np.concatenate(some))
+        if complaint:
+            warnings.warn(complaint, stacklevel=1)
 
     def _read(self, given: Given, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         return np.concatenate([finish(h) for _, h in self._represent(self.source(given))])

@@ -7,9 +7,11 @@ from typing import Any
 import flax.linen as nn
 
 from crl_jax.config import Config
+from crl_jax.data.fences import Fences
 from crl_jax.latents import densities
 from crl_jax.model import format1
 from crl_jax.model.combinations import Combinations
+from crl_jax.model.extent import Extent
 from crl_jax.model.generative import Model
 from crl_jax.model.network import network_of
 from crl_jax.model.reach import Reach
@@ -75,6 +77,8 @@ def to_record(model: Model) -> Record:
         "summary": model.summary and model.summary._asdict(),
         "keys": model.keys,
         "combinations": model.combinations and model.combinations._asdict(),
+        "fences": model.fences and vars(model.fences),
+        "extent": model.extent and model.extent._asdict(),
     }
 
 
@@ -99,6 +103,11 @@ def _recipe(stored: Record, given: Recipe | None, where: str) -> Recipe:
     if given.name != name or is_built_in(given):
         raise ValueError(f"{where} was fitted with your own recipe {name!r}, not with {given}.")
     return given
+
+
+def _diagnostics(stored: Record) -> Diagnostics:
+    aside, outliers = dict(stored.get("set_aside", ())), map(tuple, stored.get("outliers", ()))
+    return Diagnostics(**stored | {"set_aside": aside, "outliers": list(outliers)})
 
 
 def from_record(
@@ -148,11 +157,7 @@ def from_record(
     for name in ("required_edges", "forbidden_edges"):
         if arguments.get(name):
             arguments[name] = list(map(tuple, arguments[name]))
-    found, adjustment, summary = (
-        record["diagnostics"],
-        record.get("adjustment"),
-        record.get("summary"),
-    )
+    adjustment, summary = record.get("adjustment"), record.get("summary")
     return Model(
         arguments=arguments,
         labels=record["environments"],
@@ -164,10 +169,12 @@ def from_record(
         reach=stored["reach"] and Reach(**stored["reach"]),
         features=record["features"],
         stability=record["edge_stability"],
-        diagnostics=Diagnostics(**found | {"set_aside": dict(found.get("set_aside", ()))}),
+        diagnostics=_diagnostics(record["diagnostics"]),
         history=record["history"],
         adjustment=adjustment and Adjustment.from_record(adjustment),
         summary=summary and Summary(**summary),
         keys=record.get("keys"),
         combinations=(joined := record.get("combinations")) and Combinations(**joined),
+        fences=(fences := record.get("fences")) and Fences(**fences),
+        extent=(extent := record.get("extent")) and Extent(**extent),
     )

@@ -21,6 +21,8 @@ class Diagnostics:
             noise. It is empty where that was not measured.
         set_aside: By label, the rows of each group that was too small to be fitted.
         model: Which model was chosen for the data, and why.
+        outliers: The first 1,000 that were set aside, each a row and a column counted from 0. The
+            column is None for a whole row.
     """
 
     verdict: str
@@ -32,6 +34,7 @@ class Diagnostics:
     reliability: dict[str, float] = field(default_factory=dict)
     set_aside: dict[str | int, int] = field(default_factory=dict)
     model: str = ""
+    outliers: list[tuple[int, int | None]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if not self.claims:

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from crl_jax.data.cleaning import Dirt
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 
 OK, DOUBTFUL, FAILED = range(3)
@@ -36,6 +37,7 @@ class Case(Generic[Found]):
         aside: The rows of each group that is too small.
         names: Of the latents.
         hits: (interventions, d), if an intervention may have several targets.
+        responding: (interventions,), the share of each one's rows that respond.
     """
 
     evidence: Found
@@ -53,6 +55,8 @@ class Case(Generic[Found]):
     names: Sequence[str] = ()
     hits: np.ndarray | None = None
     disputes: Sequence[Dispute] = ()
+    dirt: Dirt = field(default_factory=Dirt)
+    responding: np.ndarray | None = None
 
     def name(self, chosen: np.ndarray) -> str:
         """List a few of the `chosen`, a mask of the environments or of the interventions alone."""

@@ -5,6 +5,7 @@ from crl_jax.verdict.checks import (
     bad_optimum,
     caveat,
     confounding,
+    duplicates,
     held_nodes,
     idle,
     known_edges,
@@ -15,10 +16,12 @@ from crl_jax.verdict.checks import (
     noisy_graph,
     noisy_latents,
     non_gaussianity,
+    outliers,
     overlap,
     placement,
     pure_shifts,
     reliability,
+    responders,
     sampling_error,
     separation,
     set_aside,
@@ -30,7 +33,16 @@ from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import FAILED, OK, Case
 
 # Reasons of one grade are given in this order.
-OF_THE_DATA = (leaks, confounding, no_effect, set_aside, known_edges)
+OF_THE_DATA = (
+    duplicates,
+    outliers,
+    leaks,
+    confounding,
+    no_effect,
+    set_aside,
+    known_edges,
+    responders,
+)
 # These mean nothing unless some intervention has an effect.
 OF_THE_FIT = (
     misfit,
@@ -88,4 +100,5 @@ def judge(case: Case) -> Diagnostics:
         checks={name: float(v) for finding in findings for name, v in finding.values.items()},
         claims={claim: _GRADES[grade] for claim, grade in claims.items()},
         set_aside=dict(case.aside),
+        outliers=case.dirt.outliers,
     )

@@ -1,0 +1,106 @@
+"""Leaving outliers and copies out of a fit, with an account of what was left out."""
+
+from dataclasses import dataclass, field, replace
+from itertools import compress
+
+import numpy as np
+
+from crl_jax.data.copies import find_originals
+from crl_jax.data.environments import MIN_ROWS, Environments, Label
+from crl_jax.data.fences import Fences
+from crl_jax.data.outliers import find_outliers
+from crl_jax.data.source import Source
+
+# Images are slow to read, so all are compared only where some of so many repeat.
+_PROBED_IMAGES, _PROBED_COPIES = 1024, 0.05
+_MOST_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Dirt:
+    """What was wrong with the rows.
+
+    Attributes:
+        rows: Of the whole table.
+        wild_rows: (some,), the outliers that were set aside.
+        wild_cells: (some, 2), the row and the column of those that were mended.
+        columns: The name of each of those columns, for messages.
+        repeated: By label, the rows of an environment that has copies, and its distinct ones.
+        shared: How many rows are copies of another environment's. They stay.
+        padded: A few copies stayed, since too few rows were distinct for any fit.
+    """
+
+    rows: int = 1
+    wild_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    wild_cells: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
+    columns: dict[int, str] = field(default_factory=dict)
+    repeated: dict[Label, tuple[int, int]] = field(default_factory=dict)
+    shared: int = 0
+    padded: bool = False
+
+    @property
+    def outliers(self) -> list[tuple[int, int | None]]:
+        """The first of them, as pairs of a row and a column, which is None for a whole row."""
+        rows = [(row, None) for row in self.wild_rows[:_MOST_LISTED].tolist()]
+        return [*rows, *map(tuple, self.wild_cells[:_MOST_LISTED].tolist())][:_MOST_LISTED]
+
+
+def _originals(source: Source, environments: Environments) -> np.ndarray:
+    """Return (rows,): the first row that each equals."""
+    every = np.arange(source.shape[0])
+    if source.is_images:
+        each = max(_PROBED_IMAGES // len(environments.rows), 8)
+        rng = np.random.default_rng(0)
+        some = np.sort(np.concatenate([rng.permutation(own)[:each] for own in environments.rows]))
+        if (find_originals(source, some) != some).mean() < _PROBED_COPIES:
+            return every
+    return find_originals(source, every)
+
+
+def _only(environments: Environments, groups: list[np.ndarray]) -> Environments:
+    """Keep the `groups`, and set aside those that are now too small."""
+    labels, large = environments.labels, [len(rows) >= MIN_ROWS for rows in groups]
+    aside = {k: len(rows) for k, rows, ok in zip(labels, groups, large, strict=True) if not ok}
+    kept = environments.with_rows(list(compress(groups, large)))
+    return replace(kept, labels=list(compress(labels, large)), aside=kept.aside | aside)
+
+
+def _is_enough(groups: list[np.ndarray]) -> bool:
+    return min(len(groups[0]), max(map(len, groups[1:]))) >= MIN_ROWS
+
+
+def clean(
+    source: Source, environments: Environments, normalize: str | None
+) -> tuple[Environments, Fences | None, Dirt]:
+    """Return the rows to fit, a table's fences, and what was found."""
+    dirt, fences, groups = Dirt(source.shape[0]), None, environments.rows
+    # Counts are scaled to one size and logged, which leaves none of them wild.
+    if not source.is_images and normalize != "counts":
+        fences, rows, cells = find_outliers(source, environments, normalize == "log")
+        columns = {j: source.column(j) for j in np.unique(cells[:, 1]).tolist()}
+        dirt = replace(dirt, wild_rows=rows, wild_cells=cells, columns=columns)
+        if rows.size:
+            groups = [np.setdiff1d(own, rows, assume_unique=True) for own in groups]
+        if not _is_enough(groups):
+            raise ValueError(
+                f"{len(rows):,} rows are outliers, such as row {rows[0]}. Without them the control "
+                f"or every intervention has fewer than {MIN_ROWS} rows. Correct them, or add rows."
+            )
+    originals = _originals(source, environments)
+    if (originals != np.arange(len(originals))).any():
+        distinct = [np.sort(own[np.unique(originals[own], return_index=True)[1]]) for own in groups]
+        sizes = zip(environments.labels, map(len, groups), map(len, distinct), strict=True)
+        pooled = originals[np.concatenate(distinct)]
+        dirt = replace(
+            dirt,
+            repeated={label: (rows, own) for label, rows, own in sizes if own < rows},
+            shared=len(pooled) - len(np.unique(pooled)),
+            padded=not _is_enough(distinct),
+        )
+        groups = [
+            np.union1d(kept, np.setdiff1d(own, kept)[: max(MIN_ROWS - len(kept), 0) * dirt.padded])
+            for own, kept in zip(groups, distinct, strict=True)
+        ]
+    if groups is not environments.rows:
+        environments = _only(environments, groups)
+    return environments, fences, dirt

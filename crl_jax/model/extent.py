@@ -1,0 +1,78 @@
+"""What the fitted rows were like, so that rows of another kind get a warning."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_jax.data.fences import Fences
+from crl_jax.data.source import Source
+from crl_jax.methods.base import Params
+from crl_jax.model.network import Network
+
+# How many rows stand for all: of a table, and of images.
+PROBED = {True: 512, False: 64}
+_ERROR_MARGIN, _STRANGE_SHARE = 3, 0.25
+_COLLAPSED, _FEWEST_ROWS = 0.1, 20
+_REMEDY = "Pass them in the units of the fit, and logged or scaled only if those rows were."
+
+
+def _errors(network: Network, params: Params, x: np.ndarray) -> np.ndarray:
+    residual = x - network.decode(params, network.encode(params, x))
+    return (residual.reshape(len(x), -1) ** 2).mean(1)
+
+
+def _spread(x: np.ndarray) -> float:
+    return float(np.sqrt(x.var(0, dtype=float).mean()))
+
+
+class Extent(NamedTuple):
+    """Of the networks' inputs.
+
+    Attributes:
+        error: A row's mean squared error that the decoder seldom exceeds, if there is one.
+        spread: Of the control.
+    """
+
+    error: float | None
+    spread: float
+
+    @classmethod
+    def measure(
+        cls, network: Network, params: Params, held: np.ndarray, control: np.ndarray
+    ) -> "Extent":
+        """`held` and `control` are (rows, ...), the first from all environments."""
+        if not network.decodes:
+            return cls(None, _spread(control))
+        usual = float(np.quantile(_errors(network, params, held), 0.99))
+        return cls(_ERROR_MARGIN * usual + 1e-3, _spread(control))
+
+    def complaint(self, network: Network, params: Params, x: np.ndarray) -> str | None:
+        """Say how the inputs `x` (rows, ...) differ from the fitted ones, if they plainly do."""
+        share = (_errors(network, params, x) > self.error).mean() if self.error else 0
+        if len(x) >= _FEWEST_ROWS and 0 < (spread := _spread(x)) < _COLLAPSED * self.spread:
+            how = f"they vary only {spread / self.spread:.2g} times as much"
+        elif share > _STRANGE_SHARE:
+            how = f"the model cannot reproduce {share:.0%} of them"
+        else:
+            return None
+        return f"These rows lie far outside what was fitted: {how}. {_REMEDY}"
+
+
+def wild_complaint(fences: Fences, source: Source) -> str | None:
+    """Name the rows of a table that have values beyond the `fences`, if there are any."""
+    count, first = 0, ""
+    for at, block in source.numbered():
+        wild = fences.wild(block)
+        if not count and wild.any():
+            row, column = np.argwhere(wild)[0]
+            first = f"{block[row, column]:g} in row {at[row]}, column {source.column(column)}"
+        count += int(wild.any(1).sum())
+    if not count:
+        return None
+    fate = "Their latents cannot be trusted."
+    if fences.basis is not None:
+        fate = "As at the fit, such outliers were replaced by what the rest of their row implies."
+    return (
+        f"{count:,} of {source.shape[0]:,} rows have values far outside the range that was fitted, "
+        f"such as {first}. {fate}" + f" {_REMEDY}" * (count > _STRANGE_SHARE * source.shape[0])
+    )
