@@ -136,8 +136,9 @@ def fit(arguments: Namespace) -> None:
         results.write_results(model, given, barcodes, paths)
         if cells is not None:
             from crl_jax.io.annotated import write_annotated
+            from crl_jax.model.tables import write_into
 
-            model.annotate(cells, env=env, covariates=given.covariates, size=given.size)
+            write_into(cells.data, model._model, *model._model.latents_and_responses(given))
             write_annotated(paths[results.ANNOTATED], cells)
     for name in (results.LOADINGS, results.INTERACTIONS, results.ANNOTATED):
         if name not in paths and (folder / name).exists():

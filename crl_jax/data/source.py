@@ -53,7 +53,9 @@ class Source:
         if self.dtype.kind not in "biuf":
             raise ValueError(f"X must hold real numbers, not {self.dtype}.")
         check_shape(self.shape)
-        self.block = max(_BLOCK_VALUES // int(np.prod(self.shape[1:])), 1)
+        # Dense rows are read whole, however few of their columns are picked.
+        read = self.shape if self._picked is None or self.is_sparse else X.shape
+        self.block = max(_BLOCK_VALUES // int(np.prod(read[1:])), 1)
 
     def _from_frame(self, frame: Any, columns: list[str] | None) -> Any:
         if frame.columns.has_duplicates:
@@ -158,8 +160,12 @@ def _from_sequence(X: Any) -> np.ndarray:
     return array
 
 
-def check_shape(shape: tuple[int, ...]) -> None:
-    """Refuse what is neither a table nor a stack of images, or is past the limits."""
+def check_shape(shape: tuple[int, ...], to_pick_from: bool = False) -> None:
+    """Refuse what is neither a table nor a stack of images, or is past the limits.
+
+    Args:
+        to_pick_from: Whether the features are still to be chosen, so that any number will do.
+    """
     if len(shape) not in (2, 4):
         hint = " For grey images pass X[..., None]." if len(shape) == 3 else ""
         raise ValueError(
@@ -169,7 +175,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X is empty: its shape is {shape}.")
     if shape[0] > MAX_ROWS:
         raise ValueError(f"X has {shape[0]:,} rows, past the limit of {MAX_ROWS:,}. Subsample it.")
-    if len(shape) == 2 and shape[1] > MAX_FEATURES:
+    if len(shape) == 2 and shape[1] > MAX_FEATURES and not to_pick_from:
         raise ValueError(
             f"X has {shape[1]:,} features, past the limit of {MAX_FEATURES:,}. Select fewer."
         )

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anndata
 import h5py
@@ -13,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from crl_jax.data.source import check_shape
+from crl_jax.io.dense import copy_columns, is_dense, read_dense
 from crl_jax.io.limits import check_bytes, check_cells
 from crl_jax.io.part import Part, Wanted, from_matrix, reading
 
@@ -27,13 +29,26 @@ def _reading(path: Path) -> Iterator[None]:
         yield
 
 
-def _open(path: Path, stack: ExitStack) -> Any:
+def _open(path: Path) -> Any:
     if not path.is_dir():
-        return stack.enter_context(h5py.File(path))
+        return h5py.File(path)
     import zarr
 
     # Consolidated metadata goes stale when an element is added to the store.
     return zarr.open_group(path, mode="r", use_consolidated=False)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with _reading(path):
+        root = _open(path)
+    with nullcontext(root) if path.is_dir() else root:
+        yield root
+
+
+def _holds(root: Any, key: str) -> bool:
+    # Some versions of anndata store an absent X as a null element.
+    return key in root and root[key].attrs.get("encoding-type") != "null"
 
 
 def _matrices(root: Any) -> dict[str, str]:
@@ -41,49 +56,100 @@ def _matrices(root: Any) -> dict[str, str]:
     own = {"X": "X", "raw": "raw.X"}
     if "raw" in root and hasattr(root["raw"], "keys"):
         own["raw"] = "raw/X"
-    # Some versions of anndata store an absent X as a null element.
-    found = {
-        name: key
-        for name, key in own.items()
-        if key in root and root[key].attrs.get("encoding-type") != "null"
-    }
+    found = {name: key for name, key in own.items() if _holds(root, key)}
     layers = root["layers"] if "layers" in root else ()  # noqa: SIM401
     return found | {name: f"layers/{name}" for name in layers}
 
 
 def _check_size(path: Path, stored: Any) -> None:
-    """Refuse a matrix that is too large once it is unpacked."""
+    """Refuse a matrix that is too large to be read whole, once it is unpacked."""
     if hasattr(stored, "shape"):
-        check_shape(stored.shape)
+        check_shape(stored.shape, to_pick_from=True)
         check_cells(path, stored.shape[0], int(np.prod(stored.shape[1:])))
     else:
         arrays = [stored[name] for name in ("data", "indices") if name in stored]
         check_bytes(path, sum(array.size * array.dtype.itemsize for array in arrays))
 
 
+class Cells(NamedTuple):
+    """All of an AnnData, to be written again.
+
+    Attributes:
+        data: It has an empty sparse matrix for each of those `left`.
+        left: The keys of the dense matrices, which stay in the store at `path`.
+    """
+
+    data: anndata.AnnData
+    path: Path
+    left: list[str]
+
+
+def _read_cells(path: Path, root: Any) -> Cells:
+    left: list[str] = []
+
+    def matrix(key: str) -> Any:
+        if not is_dense(root[key]):
+            return anndata.io.read_elem(root[key])
+        left.append(key)
+        return sparse.csr_matrix(root[key].shape, dtype=np.float32)
+
+    def elements(group: Any, *names: str) -> dict[str, Any]:
+        return {name: anndata.io.read_elem(group[name]) for name in names if name in group}
+
+    found = elements(root, "obs", "var", "uns", "obsm", "varm", "obsp", "varp")
+    if _holds(root, "X"):
+        found["X"] = matrix("X")
+    if "raw" in root and hasattr(root["raw"], "keys") and _holds(root, "raw/X"):
+        found["raw"] = {"X": matrix("raw/X"), **elements(root["raw"], "var", "varm")}
+    if "layers" in root:
+        found["layers"] = {name: matrix(f"layers/{name}") for name in root["layers"]}
+    return Cells(anndata.AnnData(**found), path, left)
+
+
+def _dense_values(path: Path, key: str, names: list[str], chosen: list[str] | None) -> Any:
+    columns = np.arange(len(names))
+    if chosen is not None and chosen != names:
+        places = {name: place for place, name in enumerate(names)}
+        columns = np.array([places[name] for name in chosen])
+    with _reading(path):
+        # The file stays open for as long as its rows can be asked for.
+        stored = _open(path)[key]
+    check_shape((stored.shape[0], len(columns)))
+    check_cells(path, stored.shape[0], len(columns))
+    return read_dense(stored, columns, partial(_reading, path))
+
+
 def read_annotated(path: Path, wanted: Wanted) -> Part:
     """Read `obs`, and the one matrix that is wanted with its `var`."""
     layer, cells = wanted.layer or "X", None
-    with ExitStack() as stack:
+    with _opened(path) as root:
         with _reading(path):
-            root = _open(path, stack)
             # Before anndata 0.7, obs was one array with its categories in uns.
             is_old, matrices = hasattr(root["obs"], "shape") or "raw.X" in root, _matrices(root)
         if layer not in matrices:
             what = "no X" if layer == "X" else f"no layer {layer!r}"
             remedy = f"With --layer, choose from {list(matrices)}." if matrices else "Add one."
             raise ValueError(f"{path} has {what}. {remedy}")
-        key = matrices[layer]
-        _check_size(path, root[key])
+        x = root[key := matrices[layer]]
+        if in_blocks := is_dense(x) and not is_old:
+            check_shape(x.shape, to_pick_from=True)
+        else:
+            _check_size(path, x)
         with _reading(path):
-            if is_old or wanted.whole:
-                cells = anndata.read_zarr(root) if path.is_dir() else anndata.read_h5ad(path)
-                holder = cells.raw if key.startswith("raw") else cells
-                x = cells.layers[layer] if key.startswith("layers") else holder.X
-                obs, var = cells.obs, holder.var
+            if is_old:
+                whole = anndata.read_zarr(root) if path.is_dir() else anndata.read_h5ad(path)
+                cells = Cells(whole, path, [])
+            elif wanted.whole:
+                cells = _read_cells(path, root)
+            if cells is None:
+                keys = "obs", "raw/var" if key == "raw/X" else "var"
+                obs, var = (anndata.io.read_elem(root[name]) for name in keys)
+                x = x if in_blocks else anndata.io.read_elem(x)
             else:
-                keys = key, "obs", "raw/var" if key == "raw/X" else "var"
-                x, obs, var = (anndata.io.read_elem(root[name]) for name in keys)
+                holder = cells.data.raw if key.startswith("raw") else cells.data
+                obs, var = cells.data.obs, holder.var
+                if not in_blocks:
+                    x = cells.data.layers[layer] if key.startswith("layers") else holder.X
             if sparse.issparse(x):
                 # SciPy trusts the indices, and would read outside its arrays.
                 x.check_format(full_check=True)
@@ -91,12 +157,21 @@ def read_annotated(path: Path, wanted: Wanted) -> Part:
             if x.shape[0] != len(obs):
                 raise ValueError(f"obs has {len(obs)} rows, but {key} has {x.shape[0]}.")
             names, arrays = list(map(str, var.index)), {k: v.array for k, v in obs.items()}
-    part = from_matrix(path, x, names, arrays, wanted)
+        part = from_matrix(path, x, names, arrays, wanted)
+    if in_blocks:
+        part = replace(part, values=partial(_dense_values, path, key, names))
     barcodes = obs.index.astype(str).to_numpy(object)
     return replace(part, barcodes=barcodes, cells=cells if wanted.whole else None)
 
 
-def write_annotated(path: Path, cells: anndata.AnnData) -> None:
+def write_annotated(path: Path, cells: Cells) -> None:
     # Whatever was read must be written back as it was.
     with anndata.settings.override(allow_write_nullable_strings=True):
-        cells.write_h5ad(path, convert_strings_to_categoricals=False)
+        cells.data.write_h5ad(path, convert_strings_to_categoricals=False)
+    with _opened(cells.path) as root, h5py.File(path, "r+") as file:
+        for key in cells.left:
+            stored = root[key]
+            del file[key]
+            copy = file.create_dataset(key, stored.shape, stored.dtype)
+            copy.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+            copy_columns(stored, np.arange(stored.shape[1]), copy, partial(_reading, cells.path))

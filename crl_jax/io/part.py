@@ -127,7 +127,7 @@ def from_matrix(
     column, spelling = wanted.label_column(path, header), wanted.note_columns(path, header)
     if x is None or x.dtype.kind not in "biuf":
         raise ValueError(f"{path} has no array {wanted.layer or 'X'} of numbers.")
-    check_shape(x.shape)
+    check_shape(x.shape, to_pick_from=names is not None)
     if names is not None and (len(names),) != x.shape[1:]:
         raise ValueError(f"{path} names {len(names)} features, but X has the shape {x.shape}.")
     notes = pd.DataFrame(index=range(1, x.shape[0] + 1))

@@ -43,4 +43,5 @@ class Stack:
             return first
         # The estimator would copy a DataFrame of other types, and refuses one with a name twice.
         plain = self.dtype in (np.float32, np.float64) and len(set(names)) == len(names)
-        return pd.DataFrame(first, columns=names, copy=False) if plain else self
+        in_memory = isinstance(first, np.ndarray)
+        return pd.DataFrame(first, columns=names, copy=False) if plain and in_memory else self

@@ -54,6 +54,11 @@ def annotate(model: Model, given: Given) -> None:
         latents, responded = model.latents_and_responses(given)
     else:
         latents, responded = model.transform(given), None
+    write_into(data, model, latents, responded)
+
+
+def write_into(data: Any, model: Model, latents: np.ndarray, responded: np.ndarray | None) -> None:
+    """Write the model's results, `latents` (rows, d) and `responded` (rows,) into an AnnData."""
     names, found, targets = model.latent_names(), model.diagnostics, model.structure.targets
     notes: dict[str, Any] = {
         "latent_names": np.array(names, object),
