@@ -1,25 +1,51 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
 import os
+import shutil
+import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
+
+# A scratch folder holds a lock, which ends with its process, and the folder of what is written.
+_SCRATCH, _DIGITS, _LOCK, _CONTENT = ".crl-jax-{}.tmp", 16, "lock", "content"
+_SECONDS_TO_LOCK = 600
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """Remove the scratch folders of runs that were killed."""
+    for scratch in folder.glob(_SCRATCH.format("[0-9a-f]" * _DIGITS)):
+        # A live run's lock gives a TimeoutError, and another user's a PermissionError.
+        with suppress(OSError):
+            # One without content may be so new that its run has yet to take the lock.
+            is_old = time.time() - scratch.stat().st_mtime > _SECONDS_TO_LOCK
+            if not scratch.is_symlink() and (is_old or (scratch / _CONTENT).is_dir()):
+                with FileLock(scratch / _LOCK, timeout=0):
+                    shutil.rmtree(scratch / _CONTENT, ignore_errors=True)
+                shutil.rmtree(scratch)
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, and move it onto `path` if the block succeeds."""
     target = Path(path)
-    # The scratch name keeps the suffixes, from which libraries choose a format.
-    scratch = target.with_name(f".{uuid.uuid4().hex[:8]}.{target.name}")
+    _clear_abandoned(target.parent)
+    scratch = target.with_name(_SCRATCH.format(uuid.uuid4().hex[:_DIGITS]))
+    scratch.mkdir()
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
+        # The file itself cannot bear the lock: HDF5 takes one of its own, and a writer may swap it.
+        with FileLock(scratch / _LOCK):
+            (scratch / _CONTENT).mkdir()
+            yield (file := scratch / _CONTENT / target.name)
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+            file.replace(target)
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def writable_folder(path: str | os.PathLike[str]) -> Path:
@@ -27,9 +53,8 @@ def writable_folder(path: str | os.PathLike[str]) -> Path:
     folder = Path(path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        probe = folder / f".{uuid.uuid4().hex[:8]}"
-        probe.touch()
-        probe.unlink()
+        _clear_abandoned(folder)
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise ValueError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
     return folder
