@@ -13,6 +13,7 @@ from crl_jax.config import Config, with_settings
 from crl_jax.data.environments import Label
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import Pair
+from crl_jax.data.names import are_text, as_index
 from crl_jax.fitting.pipeline import fit_steps
 from crl_jax.fitting.prepare import prepare, seed_of
 from crl_jax.fitting.scheduler import Steps, run_alone
@@ -178,7 +179,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         self.history_ = fitted.history
         self.n_features_in_ = int(np.prod(fitted.observation.raw_shape))
         self.__dict__.pop("feature_names_in_", None)
-        if fitted.features is not None:
+        if fitted.features is not None and are_text(fitted.features):
             self.feature_names_in_ = np.array(fitted.features, object)
         return self
 
@@ -303,7 +304,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             return rows
         import pandas as pd
 
-        return pd.DataFrame(rows, columns=model.features)
+        return pd.DataFrame(rows, columns=as_index(model.features) if model.features else None)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the columns of `transform`."""

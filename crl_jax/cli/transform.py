@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from crl_jax.cli.outputs import outputs
+from crl_jax.data.names import to_find
 from crl_jax.estimator import load
 from crl_jax.io import covariates, readers, writers
 from crl_jax.io.columns import find_name
@@ -44,7 +45,7 @@ def transform(arguments: Namespace) -> None:
             readers.read_part(path, arguments.env, layered if readers.has_layers(path) else wanted)
             for path in arguments.data
         ]
-        features = model._model.features if parts[0].names is not None else None
+        features = to_find(model._model.features, parts[0].names)
         x = readers.rows_of(parts, features)
         # The columns are matched already, whatever their letter case.
         x.feature_names = features if features and len(features) == x.shape[1] else None

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from crl_jax.data.names import as_pandas, text
+
 MAX_COLUMNS = 2000
 
 
@@ -14,7 +16,8 @@ def _frame(covariates: Any, n_rows: int) -> Any:
 
     if isinstance(covariates, np.ndarray) and covariates.ndim > 2 or np.isscalar(covariates):
         raise ValueError("covariates must be a DataFrame, or names of an AnnData's obs columns.")
-    frame = pd.DataFrame(covariates).rename(columns=str)
+    frame = pd.DataFrame(as_pandas(covariates))
+    frame = frame.set_axis(list(map(text, frame.columns)), axis=1)
     if len(frame) != n_rows:
         raise ValueError(
             f"X has {n_rows} rows but covariates has {len(frame)}. Give a DataFrame with a row for "
@@ -91,7 +94,7 @@ class Covariates:
 
     @property
     def names(self) -> list[str]:
-        return [column["name"] for column in self.columns]
+        return [text(column["name"]) for column in self.columns]
 
     @property
     def owners(self) -> list[str]:
@@ -101,12 +104,16 @@ class Covariates:
     def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
         """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
         frame = {} if covariates is None else _frame(covariates, n_rows)
+        numbered = self.names == list(map(str, range(len(list(frame)))))
+        if numbered and set(self.names).isdisjoint(frame):
+            # The covariates of the fit had no names, so these can only go by position.
+            frame = dict(zip(self.names, (frame[name] for name in frame), strict=True))
         if missing := [name for name in self.names if name not in frame]:
             raise ValueError(
                 f"The model was fitted with the covariates {self.names}, and {missing[0]!r} is not "
                 "given. Pass them with covariates=."
             )
-        parts = [_encoded(column, frame[column["name"]]) for column in self.columns]
+        parts = [_encoded(column, frame[text(column["name"])]) for column in self.columns]
         return sparse.hstack(parts, format="csr")
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from crl_jax.data.names import Name
 from crl_jax.data.source import Source
 
 
@@ -49,7 +50,7 @@ class Given(NamedTuple):
             self._obs(name, "covariates")
         return self.X.obs[names]
 
-    def source(self, columns: list[str] | None = None) -> Source:
+    def source(self, columns: list[Name] | None = None) -> Source:
         """Return the rows with their sizes. Named columns are picked by the names `columns`."""
         if self.is_annotated:
             matrix, names = self._matrix()

@@ -1,12 +1,13 @@
 """Rows from whatever holds them, read in blocks."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+
+from crl_jax.data.names import Name, as_pandas, places, plain
 
 MAX_ROWS = 50_000_000
 MAX_FEATURES = 100_000
@@ -21,23 +22,23 @@ class Source:
 
     Attributes:
         shape: (rows, features) or (rows, height, width, channels).
-        names: The columns' names, if `X` has them and they are text.
+        names: The columns' names, if `X` has them.
         size: (rows,), each row's total count, if the user gave it.
         design: (rows, columns), sparse: the encoded covariates, if there are any.
     """
 
     def __init__(
-        self, X: Any, columns: list[str] | None = None, names: list[str] | None = None
+        self, X: Any, columns: list[Name] | None = None, names: list[Name] | None = None
     ) -> None:
-        """With `columns`, those of a DataFrame, or of an `X` with `names`, are picked by name."""
-        self.names = names or (None if hasattr(X, "iloc") else getattr(X, "feature_names", None))
+        """With `columns`, those of a frame, or of an `X` with `names`, are picked by name."""
         self.size: np.ndarray | None = None
         self.design: Any = None
-        self._picked = None
-        if names and columns and names != columns:
-            self._picked, self.names = _places(names, columns), columns
+        self._picked, X = None, as_pandas(X)
         if hasattr(X, "iloc") and hasattr(X, "columns"):
-            X = self._from_frame(X, columns)
+            X, names = _from_frame(X, columns)
+        elif names and (picked := places(columns, names)) is not None:
+            self._picked, names = picked, columns
+        self.names = names or (None if hasattr(X, "iloc") else getattr(X, "feature_names", None))
         if sparse.issparse(X):
             X = X.tocsr()
         elif isinstance(X, np.matrix) or not (hasattr(X, "shape") and hasattr(X, "dtype")):
@@ -56,22 +57,6 @@ class Source:
         # Dense rows are read whole, however few of their columns are picked.
         read = self.shape if self._picked is None or self.is_sparse else X.shape
         self.block = max(_BLOCK_VALUES // int(np.prod(read[1:])), 1)
-
-    def _from_frame(self, frame: Any, columns: list[str] | None) -> Any:
-        if frame.columns.has_duplicates:
-            twice = frame.columns[frame.columns.duplicated()][0]
-            raise ValueError(f"Two columns are named {twice!r}. Rename or drop one.")
-        named = all(isinstance(name, str) for name in frame.columns)
-        if columns is not None and named:
-            frame = frame.iloc[:, _places(list(frame.columns), columns)]
-        for name, dtype in frame.dtypes.items():
-            if dtype.kind not in "biuf":
-                raise ValueError(f"Column {name!r} holds {dtype}, not numbers. Drop or convert it.")
-        self.names = list(frame.columns) if named else None
-        if frame.shape[1] and hasattr(frame, "sparse"):
-            return frame.sparse.to_coo()
-        single = all(dtype == np.float32 for dtype in frame.dtypes)
-        return frame.to_numpy(np.float32 if single else float, na_value=np.nan)
 
     @property
     def is_images(self) -> bool:
@@ -132,16 +117,20 @@ class Source:
         return (block for _, block in self.numbered(rows))
 
 
-def _places(names: list[str], wanted: list[str]) -> np.ndarray:
-    places, counts = {name: place for place, name in enumerate(names)}, Counter(names)
-    if missing := [name for name in wanted if name not in places]:
-        raise ValueError(f"X lacks columns that the model was fitted on: {missing[:5]}.")
-    if twice := [name for name, n in Counter(wanted).items() if max(n, counts[name]) > 1]:
-        raise ValueError(
-            f"Two columns are named {twice[0]!r}, so they cannot be matched by name. Pass the "
-            "columns in the order of the fit, or make the names unique."
-        )
-    return np.array([places[name] for name in wanted])
+def _from_frame(frame: Any, columns: list[Name] | None) -> tuple[Any, list[Name]]:
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise ValueError(f"Two columns are named {twice!r}. Rename or drop one.")
+    if (picked := places(columns, list(map(plain, frame.columns)))) is not None:
+        frame = frame.iloc[:, picked]
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(f"Column {name!r} holds {dtype}, not numbers. Drop or convert it.")
+    names = list(map(plain, frame.columns))
+    if frame.shape[1] and hasattr(frame, "sparse"):
+        return frame.sparse.to_coo(), names
+    single = all(dtype == np.float32 for dtype in frame.dtypes)
+    return frame.to_numpy(np.float32 if single else float, na_value=np.nan), names
 
 
 def _from_sequence(X: Any) -> np.ndarray:

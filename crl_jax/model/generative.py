@@ -9,6 +9,7 @@ import numpy as np
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Label, control_labels, encode_labels
 from crl_jax.data.given import Given
+from crl_jax.data.names import Name
 from crl_jax.data.source import Source
 from crl_jax.discover.responders import responding, with_escapers
 from crl_jax.discover.structure import Structure
@@ -53,7 +54,7 @@ class Model:
     params: Params
     observation: Observation
     reach: Reach | None
-    features: list[str] | None
+    features: list[Name] | None
     stability: np.ndarray
     diagnostics: Diagnostics
     history: dict[str, np.ndarray]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from crl_jax.data.given import Given
+from crl_jax.data.names import as_index, text, to_find
 from crl_jax.model.generative import Model
 from crl_jax.model.summary import Summary
 
@@ -25,7 +26,8 @@ def effects_table(model: Model) -> pd.DataFrame:
 def loadings_table(model: Model) -> pd.DataFrame:
     if (loadings := _summary(model, "loadings_").loadings) is None:
         raise AttributeError("Only a model of a table has loadings_.")
-    index = pd.Index(model.features or range(len(loadings)), name="feature")
+    index = as_index(model.features) if model.features else pd.RangeIndex(len(loadings))
+    index = index.rename("feature") if index.nlevels == 1 else index
     return pd.DataFrame(loadings, index, model.latent_names(), copy=True)
 
 
@@ -39,10 +41,11 @@ def interactions_table(model: Model) -> pd.DataFrame:
 
 def _by_gene(model: Model, var_names: pd.Index) -> np.ndarray:
     """Return the loadings (genes, d) in the order of `var_names`, with NaN for unknown genes."""
-    loadings = loadings_table(model)
-    if model.features is None or model.features == list(var_names):
+    loadings, genes = loadings_table(model), list(map(text, var_names))
+    if (names := to_find(model.features, genes)) in (None, genes):
         return loadings.to_numpy()
-    return loadings[~loadings.index.duplicated()].reindex(var_names).to_numpy()
+    loadings = loadings.set_axis(names)
+    return loadings[~loadings.index.duplicated()].reindex(genes).to_numpy()
 
 
 def annotate(model: Model, given: Given) -> None:

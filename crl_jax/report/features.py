@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.data.names import text
 from crl_jax.data.source import Source
 from crl_jax.model.generative import Model
 from crl_jax.observations.continuous import Continuous
@@ -29,7 +30,8 @@ def top_features(model: Model) -> list[dict[str, list[Feature]]]:
         # Otherwise the column with the smallest unit would lead every list.
         scale = np.abs(model.observation.columns.scale)
         loadings = loadings / np.where(scale > 0, scale, np.inf)[:, None]
-    names = model.features or [f"column {j}" for j in range(len(loadings))]
+    given = model.features or range(len(loadings))
+    names = [f"column {name}" if isinstance(name, int) else text(name) for name in given]
 
     def top(column: np.ndarray, sign: int) -> list[Feature]:
         largest = np.abs(column).max()
