@@ -1,8 +1,9 @@
 """A dense matrix in an HDF5 file or a Zarr store, which is never held whole if it is large."""
 
 import tempfile
+import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import h5py
@@ -65,13 +66,19 @@ def read_dense(stored: Any, columns: np.ndarray, guard: Guard) -> Any:
     if stored.chunks is None and shape == stored.shape:
         return _Rows(stored, order, guard)
     # A fit reads scattered rows many times, and each would unpack all the chunks that it crosses.
-    # The file has no name, so not even a kill leaves it behind.
-    spare = h5py.File(tempfile.TemporaryFile(), "w")  # noqa: SIM115
     try:
-        copy_columns(stored, ranked, spare.create_dataset("x", shape, stored.dtype), guard)
+        with ExitStack() as stack:
+            # The file has no name, so not even a kill leaves it behind.
+            spare = stack.enter_context(tempfile.TemporaryFile())
+            copy = stack.enter_context(h5py.File(spare, "w")).create_dataset(
+                "x", shape, stored.dtype
+            )
+            copy_columns(stored, ranked, copy, guard)
+            # HDF5 calls back into Python to close it, so that cannot wait for the process to end.
+            weakref.finalize(rows := _Rows(copy, order, guard), stack.pop_all().close)
+            return rows
     except OSError as error:
         raise ValueError(
             f"The matrix could not be unpacked into {tempfile.gettempdir()} ({error}). Set TMPDIR "
             "to a folder with more room."
         ) from None
-    return _Rows(spare["x"], order, guard)
