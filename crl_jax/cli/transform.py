@@ -46,7 +46,7 @@ def transform(arguments: Namespace) -> None:
             for path in arguments.data
         ]
         features = to_find(model._model.features, parts[0].names)
-        x = readers.rows_of(parts, features)
+        x = readers.rows_of(parts, features, model._model.observation)
         # The columns are matched already, whatever their letter case.
         x.feature_names = features if features and len(features) == x.shape[1] else None
         z = model.transform(

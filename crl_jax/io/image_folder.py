@@ -1,74 +1,173 @@
 """A folder of image files, read as they are needed."""
 
 import re
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from crl_jax.data.source import check_shape
+from crl_jax.io.columns import listing
+from crl_jax.io.image_file import SUFFIXES, ImageFile, read_header
+from crl_jax.observations.base import Observation
+from crl_jax.observations.images import Images
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_GREY_MODES = {"1", "F", "I", "I;16", "I;16B", "I;16L", "L", "LA"}
-_QUARTER_TURNS = {5, 6, 7, 8}
-_ORIENTATION_TAG = 0x0112
+_SYSTEM_FILES = {"desktop.ini", "thumbs.db"}
+_PROBED = 8
+
+
+class Layout(NamedTuple):
+    """What every image of a set is brought to.
+
+    Attributes:
+        colours: The channels other than alpha.
+        deep: Whether values come as float32 rather than as bytes.
+    """
+
+    colours: int
+    alpha: bool
+    deep: bool
 
 
 def _natural(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
+def _images_in(folder: Path) -> list[Path]:
+    """Return the image files, and warn of all else that a user could have meant."""
+    visible = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=_natural)
+    inner = [path.name for path in visible if path.is_dir()]
+    files = [p for p in visible if not p.is_dir() and p.name.lower() not in _SYSTEM_FILES]
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    others = [path.name for path in files if path.suffix.lower() not in SUFFIXES]
+    notes = []
+    if inner:
+        notes.append(
+            f"Its subfolders are not read: {listing(inner)}. Give each as an input if it is "
+            "an environment, or else move its images up."
+        )
+    if others:
+        notes.append(
+            f"Files of other formats are skipped, {len(others):,} in all: {listing(others)}. "
+            "Convert any images among them to PNG or TIFF."
+        )
+    if not images:
+        advice = "Give one folder of images per environment, or the table files themselves."
+        raise ValueError(" ".join([f"{folder} holds no images.", advice, *notes]))
+    for note in notes:
+        warnings.warn(f"{folder}: {note}", stacklevel=2)
+    return images
+
+
+def _colours(files: Sequence[ImageFile]) -> int:
+    """Return the channels that all `files` can be brought to. Grey and CMYK can become RGB."""
+    if len(kinds := {(file.colours, file.inks) for file in files}) == 1:
+        return files[0].colours
+    if odd := next((file for file in files if not _can_be_rgb(file)), None):
+        other = next(file for file in files if (file.colours, file.inks) != (odd.colours, odd.inks))
+        raise ValueError(
+            f"The images have {len(kinds)} kinds of channels: {odd.path} has {odd.colours} and "
+            f"{other.path} has {other.colours}. Give them all the same."
+        )
+    return 3
+
+
+def _can_be_rgb(file: ImageFile) -> bool:
+    return file.colours in (1, 3) or (file.inks and file.colours == 4 and not file.deep)
+
+
+def _is_deep(files: Sequence[ImageFile]) -> bool:
+    if len(depths := {file.deep: file.path for file in files}) > 1:
+        raise ValueError(
+            f"The inputs mix 8-bit images with deeper ones, such as {depths[False]} and "
+            f"{depths[True]}. Use one bit depth."
+        )
+    return files[0].deep
+
+
+def _brought_to(layout: Layout, file: ImageFile) -> np.ndarray:
+    """Return (height, width, channels)."""
+    pixels = file.pixels()
+    x = pixels[..., : file.colours]
+    if file.inks and layout.colours == 3:
+        x = np.asarray(Image.frombytes("CMYK", file.size[::-1], x.tobytes()).convert("RGB"))
+    x = np.broadcast_to(x[..., : layout.colours], (*file.size, layout.colours))
+    if layout.alpha:
+        x = np.dstack([x, pixels[..., -1] if file.alpha else np.full(file.size, file.opaque)])
+    return x // 256 if file.deep and not layout.deep else x
+
+
 class ImageFolder:
     """Behaves as an array (files, height, width, channels), in the natural order of the names.
 
     Attributes:
-        grey: Whether images come with one channel rather than three. It may be set.
+        layout: It may be set, to go with other folders or with a model.
     """
 
     def __init__(self, folder: Path) -> None:
-        visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-        self.files = sorted((p for p in visible if p.suffix.lower() in _SUFFIXES), key=_natural)
-        if not self.files:
+        self.files = files = list(map(read_header, _images_in(folder)))
+        if odd := next((file for file in files if file.size != files[0].size), None):
+            one, other = (f"{f.path} is {f.size[1]}×{f.size[0]}" for f in (files[0], odd))
             raise ValueError(
-                f"{folder} holds no images. Give one folder of images per environment, or the "
-                "table files themselves."
+                f"The images have mixed sizes: {one} and {other}. Bring them to one size."
             )
-        sizes, modes = zip(*map(self._header, self.files), strict=True)
-        for file, size in zip(self.files, sizes, strict=True):
-            if size != sizes[0]:
-                raise ValueError(
-                    f"The images have mixed sizes: {self.files[0]} is {sizes[0][0]}×{sizes[0][1]} "
-                    f"and {file} is {size[0]}×{size[1]}. Bring them to one size."
-                )
-        depths = {mode[0] in "FI" for mode in modes}
-        if len(depths) > 1:
-            raise ValueError(f"{folder} mixes 8-bit images with deeper ones. Use one bit depth.")
-        self._size, self.grey = sizes[0], set(modes) <= _GREY_MODES
-        self.dtype = np.dtype(np.float32 if depths.pop() else np.uint8)
+        self.layout = Layout(_colours(files), False, _is_deep(files))
         check_shape(self.shape)
+        # An alpha channel that is opaque everywhere carries nothing.
+        alpha = any((f.pixels()[..., -1] != f.opaque).any() for f in files if f.alpha)
+        self.layout = self.layout._replace(alpha=alpha)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(self.files), *self._size[::-1], 1 if self.grey else 3)
+        return (len(self.files), *self.files[0].size, self.layout.colours + self.layout.alpha)
 
-    @staticmethod
-    def _header(file: Path) -> tuple[tuple[int, ...], str]:
-        try:
-            with Image.open(file) as image:
-                turned = image.getexif().get(_ORIENTATION_TAG) in _QUARTER_TURNS
-                if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
-                    raise ValueError(f"{file} holds several frames. Save each as a file.")
-                return image.size[:: -1 if turned else 1], image.mode
-        except (OSError, Image.DecompressionBombError) as error:
-            raise ValueError(f"{file} cannot be read as an image: {error}") from None
-
-    def _pixels(self, file: Path) -> np.ndarray:
-        mode = "F" if self.dtype == np.float32 else "L" if self.grey else "RGB"
-        try:
-            with Image.open(file) as image:
-                return np.atleast_3d(np.asarray(ImageOps.exif_transpose(image).convert(mode)))
-        except OSError as error:
-            raise ValueError(f"{file} is truncated or damaged: {error}") from None
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.layout.deep else np.uint8)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.array([self._pixels(file) for file in self.files[rows]])
+        return np.array([_brought_to(self.layout, file) for file in self.files[rows]], self.dtype)
+
+
+def _as_fitted(own: Layout, files: Sequence[ImageFile], fitted: Images) -> Layout:
+    """Return the layout of the images that a model saw, if `files` can be brought to it."""
+    channels, layout = fitted.raw_shape[-1], own
+    if channels in (own.colours, own.colours + 1):
+        layout = own._replace(alpha=channels > own.colours)
+    elif channels == 3 and own.colours in (1, 4):
+        layout = own._replace(colours=3, alpha=False)
+    elif channels == 4 and own.colours == 1:
+        layout = own._replace(colours=3, alpha=True)
+    if own.alpha > layout.alpha or own.colours > layout.colours:
+        warnings.warn(
+            f"The images have {own.colours + own.alpha} channels, and are reduced to the "
+            f"{channels} that the model was fitted on. Fit again to use them all.",
+            stacklevel=2,
+        )
+    # A stored model may have seen only the upper byte of colours. It does not say so, but its
+    # images were then 256 times dimmer.
+    coloured = all(file.opaque == 65535 and file.colours + file.alpha > 1 for file in files)
+    if coloured and fitted.high <= 255:
+        probes = [_brought_to(layout, file) for file in files[:: -(-len(files) // _PROBED)]]
+        if max(map(np.max, probes)) > 16 * max(fitted.high, 16):
+            warnings.warn(
+                "The images have 16 bits, and are cut to the 8 that the model was fitted on. Fit "
+                "again to use them all.",
+                stacklevel=2,
+            )
+            return layout._replace(deep=False)
+    return layout
+
+
+def align_folders(folders: Sequence[ImageFolder], fitted: Observation | None = None) -> None:
+    """Give all `folders` one layout: that of the `fitted` model, or else one that loses nothing."""
+    if not (files := [file for folder in folders for file in folder.files]):
+        return
+    layout = Layout(_colours(files), any(f.layout.alpha for f in folders), _is_deep(files))
+    if isinstance(fitted, Images):
+        layout = _as_fitted(layout, files, fitted)
+    for folder in folders:
+        folder.layout = layout

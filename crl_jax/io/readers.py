@@ -10,10 +10,11 @@ import pandas as pd
 
 from crl_jax.io import columns
 from crl_jax.io.delimited import read_delimited
-from crl_jax.io.image_folder import ImageFolder
+from crl_jax.io.image_folder import ImageFolder, align_folders
 from crl_jax.io.limits import check_bytes, check_cells
 from crl_jax.io.part import Part, Wanted, from_frame, from_matrix, reading, unzipped
 from crl_jax.io.stack import Stack
+from crl_jax.observations.base import Observation
 
 _FEATURES_ONLY = Wanted()
 
@@ -151,7 +152,9 @@ def _features(part: Part, wanted: Sequence[str] | None) -> list[str] | None:
     return columns.pick_features(part.path, part.names, wanted)
 
 
-def rows_of(parts: Sequence[Part], features: Sequence[str] | None) -> Stack:
+def rows_of(
+    parts: Sequence[Part], features: Sequence[str] | None, fitted: Observation | None = None
+) -> Stack:
     """Return the rows of all parts, with their columns matched by name."""
     first, arrays = parts[0], []
     if (names := _features(first, features)) is None and features is not None:
@@ -163,12 +166,7 @@ def rows_of(parts: Sequence[Part], features: Sequence[str] | None) -> Stack:
         if features is None and (extra := sorted(set(part.names or ()) - set(own or ()))):
             raise ValueError(f"{part.path} has a column {extra[0]!r} that {first.path} lacks.")
         arrays.append(part.values(own))
-    folders = [array for array in arrays if isinstance(array, ImageFolder)]
-    if len({folder.dtype for folder in folders}) > 1:
-        raise ValueError("The folders mix 8-bit images with deeper ones. Use one bit depth.")
-    grey = all(folder.grey for folder in folders)
-    for folder in folders:
-        folder.grey = grey
+    align_folders([array for array in arrays if isinstance(array, ImageFolder)], fitted)
     for part, array in zip(parts, arrays, strict=True):
         if array.shape[1:] != arrays[0].shape[1:]:
             raise ValueError(
