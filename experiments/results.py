@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from crl_jax.support.atomic import writable_folder
+from crl_jax.support.atomic import replacing, writable_folder
 
 Record = dict[str, Any]
 METRICS = {"shd": 1, "shd_top_k": 1, "auroc": 3, "mcc": 3, "r2": 3, "seconds": 1}
@@ -35,6 +36,32 @@ def has_settings(record: Record, settings: Record) -> bool:
     return all(record.get(name, _UNSTATED.get(name)) == value for name, value in wanted.items())
 
 
+def _mended(path: Path) -> list[Record]:
+    """Return the records, and take lines that were cut short out of the file."""
+    content, records, kept, cut = path.read_bytes(), [], [], []
+    for number, line in enumerate(content.splitlines(), 1):
+        try:
+            records += [dict(json.loads(line))] if line.strip() else []
+            kept.append(line + b"\n")
+        except (ValueError, TypeError) as error:
+            # A crash leaves the start of a record, or zeros. Anything else is not ours to delete.
+            if not line.startswith((b"{", b"\0")):
+                raise ValueError(
+                    f"{path} is damaged in line {number} ({error}). Mend it, or use another --out."
+                ) from None
+            cut.append(str(number))
+    if cut:
+        print(
+            f"warning: {path} is truncated in line {', '.join(cut)}. The {len(records)} whole "
+            "results are kept, and only the missing runs are done again.",
+            file=sys.stderr,
+        )
+    if (whole := b"".join(kept)) != content:
+        with replacing(path) as scratch:
+            scratch.write_bytes(whole)
+    return records
+
+
 class Results:
     """`results.jsonl` in a folder. Without a folder, nothing is stored."""
 
@@ -43,16 +70,7 @@ class Results:
         self.records: list[Record] = []
         if self.folder is None or not (path := self.folder / "results.jsonl").exists():
             return
-        content = path.read_bytes()
-        whole = content[: content.rfind(b"\n") + 1]
-        try:
-            self.records = [json.loads(line) for line in whole.splitlines() if line.strip()]
-        except ValueError as error:
-            raise ValueError(
-                f"{path} is damaged ({error}). Mend it, or use another --out."
-            ) from None
-        if whole != content:  # A kill cut the last line short, so that run is done again.
-            os.truncate(path, len(whole))
+        self.records = _mended(path)
 
     def find(self, settings: Record) -> Record | None:
         # The seed is compared first because that is quick, and a sweep looks up every run.

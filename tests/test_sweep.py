@@ -83,6 +83,24 @@ def test_a_killed_sweep_resumes_and_refuses_another_configuration(module, refere
     assert changed.returncode == 2 and "another configuration" in changed.stderr
 
 
+@pytest.mark.parametrize("cut", ['{"seed": 1, "mc', "\0\0\0", '{"seed": 1, "m{"seed": 9}'])
+@pytest.mark.parametrize("after", ["", '\n{"seed": 2}', '\n{"seed": 2}\n'])
+def test_only_a_run_whose_line_was_cut_is_done_again(cut, after, tmp_path, capsys):
+    (tmp_path / "results.jsonl").write_text('{"seed": 0}\n' + cut + after)
+    results = Results(tmp_path)
+    assert "truncated in line 2" in capsys.readouterr().err
+    found = [results.get({"seed": seed}, lambda: {"new": True}) for seed in range(3)]
+    assert ["new" in record for record in found] == [False, True, not after]
+    assert Results(tmp_path).records == results.records and not capsys.readouterr().err
+
+
+def test_a_file_of_something_else_is_left_as_it_is(tmp_path):
+    (path := tmp_path / "results.jsonl").write_text("my notes")
+    with pytest.raises(ValueError, match="damaged in line 1"):
+        Results(tmp_path)
+    assert path.read_text() == "my notes"
+
+
 def test_results_from_before_the_verdict_are_kept_and_pointed_out(module, tmp_path):
     stored = (Path(__file__).parent / "fixtures/sweep_v1.jsonl").read_text()
     (tmp_path / "results.jsonl").write_text(stored)

@@ -1,8 +1,11 @@
 """Saving a long training through Orbax, so that a killed fit goes on where it was."""
 
 import hashlib
+import json
 import re
+import shutil
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +14,14 @@ import jax
 import numpy as np
 
 from crl_jax.methods.base import Params
+from crl_jax.support.atomic import replacing
 from crl_jax.train import State
 
 if TYPE_CHECKING:
     from crl_jax.fitting.trainer import Run
 
 INTERVAL_SECONDS = 30.0
+_SIZES = "sizes.json"
 Log = list[dict[str, np.ndarray]]
 
 
@@ -47,6 +52,19 @@ def _name(runs: Sequence["Run"], state: State) -> str:
     return digest.hexdigest()[:16]
 
 
+def _sizes(step: Path) -> dict[str, int]:
+    files = (path for path in step.rglob("*") if path.is_file())
+    return {path.relative_to(step).as_posix(): path.stat().st_size for path in files}
+
+
+def _check_sizes(step: Path) -> None:
+    """Orbax would fail on a cut file too, but with tracebacks from the reads still under way."""
+    record = step.with_name(_SIZES)
+    saved = json.loads(record.read_bytes()).get(step.name, {}) if record.exists() else {}
+    if cut := sorted(saved.items() - _sizes(step).items()):
+        raise ValueError(f"{cut[0][0]} should have {cut[0][1]:,} bytes")
+
+
 class Checkpoint:
     """Of a batch of one fit's runs. Does nothing unless that fit has a `checkpoint_dir`."""
 
@@ -75,18 +93,31 @@ class Checkpoint:
         with manager:
             saved = {"leaves": jax.device_get(jax.tree.leaves((state, best))), "log": columns}
             manager.save(len(log), args=args.StandardSave(saved))
+        with replacing(self._path / _SIZES) as scratch:
+            scratch.write_text(json.dumps({len(log): _sizes(self._path / str(len(log)))}))
         self._saved_at = time.monotonic()
 
     def restore(self) -> tuple[State, Params, Log] | None:
-        """Return what was last saved, if anything."""
+        """Return what was last saved, if anything. What is damaged is removed, with a warning."""
         if self._path is None:
             return None
         manager, args = self._manager()
-        with manager:
-            if (blocks := manager.latest_step()) is None:
-                return None
-            saved = manager.restore(blocks, args=args.StandardRestore())
-        tree = jax.tree.structure((self._state, self._state.params))
-        state, best = jax.tree.unflatten(tree, saved["leaves"])
-        state = jax.device_put(state, self._state.steps.sharding)
-        return state, best, [{k: v[i] for k, v in saved["log"].items()} for i in range(blocks)]
+        try:
+            with manager:
+                if (blocks := manager.latest_step()) is None:
+                    return None
+                _check_sizes(self._path / str(blocks))
+                saved = manager.restore(blocks, args=args.StandardRestore())
+            tree = jax.tree.structure((self._state, self._state.params))
+            state, best = jax.tree.unflatten(tree, saved["leaves"])
+            log = [{k: v[i] for k, v in saved["log"].items()} for i in range(blocks)]
+        except (ValueError, LookupError, FileNotFoundError) as error:
+            warnings.warn(
+                f"The checkpoint {self._path} is truncated or damaged ({error!s:.200}). It is "
+                "removed, and that one training starts again. Other checkpoints are kept.",
+                stacklevel=2,
+            )
+            shutil.rmtree(self._path)
+            self._path.mkdir()
+            return None
+        return jax.device_put(state, self._state.steps.sharding), best, log

@@ -53,7 +53,8 @@ def read_model(
 ) -> Model:
     if Path(path).stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is past the limit of 2 GiB for a model file.")
-    damaged = f"{path} is damaged, or is not a crl_jax model"
+    damaged = f"{path} is truncated or damaged, or is not a crl_jax model"
+    remedy = "Copy it again from where it was saved, or fit again."
     try:
         with safe_open(path, "np") as file:
             document = json.loads((file.metadata() or {})[_KEY])
@@ -62,10 +63,10 @@ def read_model(
         known = 1 <= version <= VERSION
         intact = known and document["sha256"] == checksum(document["model"], tensors)
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{damaged} ({type(error).__name__}: {error}).") from None
+        raise ValueError(f"{damaged} ({type(error).__name__}: {error}). {remedy}") from None
     check_version(version, str(path))
     if not intact:
-        raise ValueError(f"{damaged}: its checksum does not match.")
+        raise ValueError(f"{damaged}: its checksum does not match. {remedy}")
     try:
         record = json.loads(
             json.dumps(document["model"]),
