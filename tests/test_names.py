@@ -81,9 +81,8 @@ def test_a_fit_keeps_the_names_of_any_frame(kind):
     model = fit(KINDS[kind](frame))
     assert list(model.feature_names_in_) == list(model.loadings_.index) == list("abcd")
     close(model.transform(frame.iloc[:, ORDER]), z := model.transform(X))
-    if kind != "anndata":
-        latents = pd.DataFrame(z, columns=model.latent_names_).iloc[:, ::-1]
-        close(model.inverse_transform(KINDS[kind](latents)), model.inverse_transform(z))
+    latents = pd.DataFrame(z, columns=model.latent_names_).iloc[:, ::-1]
+    close(model.inverse_transform(KINDS[kind](latents)), model.inverse_transform(z))
     close(model.inverse_transform(pd.DataFrame(z)), model.inverse_transform(z))
 
 
@@ -118,6 +117,16 @@ def test_columns_that_nobody_named_go_by_position(models):
 def test_the_index_that_pyarrow_keeps_is_no_feature():
     frame = pd.DataFrame(X, RNG.permutation(len(X)), NAMES["levels"])
     assert fit(pa.Table.from_pandas(frame)).loadings_.index.equals(frame.columns)
+
+
+@pytest.mark.parametrize("names", ["integers", "levels"])
+def test_frames_that_were_converted_or_added_to(names, models):
+    frame = pd.DataFrame(X, RNG.permutation(len(X)), NAMES[names]).iloc[:, ORDER]
+    as_text = frame.set_axis(list(map(str, frame.columns)), axis=1)
+    added = pa.Table.from_pandas(frame).append_column("more", pa.array(X[::-1, 0]))
+    for other in (as_text, added):
+        close(models[names].transform(other), models[names].transform(X))
+    assert (model := fit(added)).n_features_in_ == 5 and model.feature_names_in_[-1] == "more"
 
 
 NOTES = pd.DataFrame({"lane": RNG.choice(["p", "q"], 900), "dose": RNG.random(900)})

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from crl_jax.data.names import as_pandas, text
+from crl_jax.data.names import as_pandas, spelled_as, text
 
 MAX_COLUMNS = 2000
 
@@ -104,16 +104,16 @@ class Covariates:
     def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
         """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
         frame = {} if covariates is None else _frame(covariates, n_rows)
-        numbered = self.names == list(map(str, range(len(list(frame)))))
-        if numbered and set(self.names).isdisjoint(frame):
+        given, names = list(frame), spelled_as(frame, self.names)
+        if names == list(map(str, range(len(given)))) and set(names).isdisjoint(given):
             # The covariates of the fit had no names, so these can only go by position.
-            frame = dict(zip(self.names, (frame[name] for name in frame), strict=True))
-        if missing := [name for name in self.names if name not in frame]:
+            names = given
+        if missing := [name for name in names if name not in frame]:
             raise ValueError(
                 f"The model was fitted with the covariates {self.names}, and {missing[0]!r} is not "
                 "given. Pass them with covariates=."
             )
-        parts = [_encoded(column, frame[text(column["name"])]) for column in self.columns]
+        parts = [_encoded(c, frame[name]) for c, name in zip(self.columns, names, strict=True)]
         return sparse.hstack(parts, format="csr")
 
 

@@ -13,7 +13,16 @@ Name = Any
 
 def as_pandas(table: Any) -> Any:
     """Return a table of polars or pyarrow as one of pandas, and anything else as it is."""
-    return table.to_pandas() if hasattr(table, "schema") and hasattr(table, "to_pandas") else table
+    if not (hasattr(table, "to_pandas") and hasattr(table, "schema")):
+        return table
+    # pyarrow restores the index and names of the frame that a table came from, but fails on a
+    # column that was added since.
+    if origin := getattr(table.schema, "pandas_metadata", None):
+        known = {column["field_name"] for column in origin["columns"]}
+        if not known.issuperset(table.schema.names):
+            own = [name for name in table.schema.names if name not in origin["index_columns"]]
+            return table.select(own).to_pandas(ignore_metadata=True)
+    return table.to_pandas()
 
 
 def plain(label: Any) -> Name:
@@ -29,6 +38,13 @@ def text(name: Name) -> str:
     if isinstance(name, list | tuple):
         return str(tuple(map(str, name))) if len(name) > 1 else str(name[0])
     return str(name)
+
+
+def spelled_as(given: Iterable[Name], names: Iterable[Name]) -> list[str]:
+    """Return `names` as text, as `given` has them. Only pyarrow quotes a MultiIndex's numbers."""
+    exact = set(map(text, given))
+    levels = {name.replace("'", ""): name for name in exact if name.startswith("(")}
+    return [n if n in exact else levels.get(n.replace("'", ""), n) for n in map(text, names)]
 
 
 def are_text(names: Iterable[Name]) -> bool:
@@ -58,7 +74,7 @@ def to_find(fitted: Sequence[Name] | None, given: Sequence[Name] | None) -> list
     # Latents are often called "1", "2" and so on, and those are no numbers of columns.
     if _are_numbered(given) and are_text(fitted):
         return None
-    wanted = list(map(text, fitted))
+    wanted = spelled_as(given, fitted)
     made_up = _are_made_up(fitted) or _are_made_up(given)
     return None if made_up and set(wanted).isdisjoint(map(text, given)) else wanted
 

@@ -161,7 +161,7 @@ class Model:
         return self.adjustment.restore(x) if self.adjustment else x
 
     def inverse_transform(self, Z: object) -> np.ndarray:
-        source, d = Source(Z, self.latent_names()), self.structure.d
+        source, d = Given(Z).source(self.latent_names()), self.structure.d
         if source.shape[1:] != (d,):
             raise ValueError(f"Z must have the shape (rows, {d}), not {source.shape}.")
         h = self.structure.representation(source.read(0, source.shape[0]))
