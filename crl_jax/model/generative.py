@@ -11,6 +11,7 @@ from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Label, control_labels, encode_labels
 from crl_jax.data.fences import Fences
 from crl_jax.data.given import Given
+from crl_jax.data.names import Name
 from crl_jax.data.source import Source
 from crl_jax.discover.responders import responding, with_escapers
 from crl_jax.discover.structure import Structure
@@ -57,7 +58,7 @@ class Model:
     params: Params
     observation: Observation
     reach: Reach | None
-    features: list[str] | None
+    features: list[Name] | None
     stability: np.ndarray
     diagnostics: Diagnostics
     history: dict[str, np.ndarray]
@@ -176,7 +177,7 @@ class Model:
         return self.adjustment.restore(x) if self.adjustment else x
 
     def inverse_transform(self, Z: object) -> np.ndarray:
-        source, d = Source(Z, self.latent_names()), self.structure.d
+        source, d = Given(Z).source(self.latent_names()), self.structure.d
         if source.shape[1:] != (d,):
             raise ValueError(f"Z must have the shape (rows, {d}), not {source.shape}.")
         h = self.structure.representation(source.read(0, source.shape[0]))
