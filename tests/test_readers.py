@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from reading import read, written
 from scipy import sparse
 
 from crl_jax.data.source import Source
@@ -14,19 +15,6 @@ from crl_jax.io.part import Wanted
 
 CLEAN = "env,a,b\nNA,1.5,2\n=1+1,-0.25,4\n01,3.0,6\n"
 VALUES, LABELS = [[1.5, 2], [-0.25, 4], [3, 6]], ["NA", "=1+1", "01"]
-
-
-def read(*paths, env=None, features=None):
-    parts = [readers.read_part(path, env) for path in paths]
-    labels, x = readers.labels_of(parts), readers.rows_of(parts, features)
-    rows = x[0 : x.shape[0]]
-    rows = rows.toarray() if sparse.issparse(rows) else rows
-    return rows.tolist(), None if labels is None else labels.tolist()
-
-
-def written(folder, content, name="data.csv"):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / name
 
 
 @pytest.mark.parametrize(

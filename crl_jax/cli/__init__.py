@@ -28,6 +28,46 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _encoding(text: str) -> str:
+    try:
+        "a".encode(text)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a known encoding") from None
+    return text
+
+
+def _character(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "point": "."}.get(text, text)
+    if len(text) != 1 or not text.isascii() or text.isalnum() or text in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one mark, tab or space")
+    return text
+
+
+def _line(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 10000")
+    return int(text)
+
+
+def _add_table_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("how the tables were saved").add_argument
+    add(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        metavar="NAME",
+        help="of text, such as cp1252 or utf-16 (default utf-8)",
+    )
+    for flag, marks, what in (
+        ("--decimal", list(".,"), "the decimal mark: . or ,"),
+        ("--thousands", list("., '"), "the mark for thousands: . or , or ' or space"),
+        ("--delimiter", None, "what separates the columns, such as ; or tab or space"),
+    ):
+        add(flag, type=_character, choices=marks, metavar="MARK", help=what)
+    add("--header", type=_line, metavar="N", help="the line or row of the column names")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, by its name or its number from 1")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="crl-jax",
@@ -72,8 +112,9 @@ def _parser() -> argparse.ArgumentParser:
             nargs="+",
             metavar="DATA",
             help="one table with a column of labels, or one file or image folder per environment "
-            "(CSV, TSV, either gzipped, Parquet, npz, h5ad, zarr)",
+            "(CSV, TSV, either gzipped, xlsx, Parquet, npz, h5ad, zarr)",
         )
+        _add_table_flags(sub)
         sub.add_argument("--env", metavar="COLUMN", help="the labels (default: environment or env)")
         add, default = sub.add_argument, "" if sub is fit else " (default: as at the fit)"
         for flag, what in (

@@ -21,6 +21,7 @@ from crl_jax.estimator import CausalRepresentation
 from crl_jax.fitting.prepare import check_arguments
 from crl_jax.io import covariates, readers
 from crl_jax.io.part import Part, Wanted
+from crl_jax.io.table import Dialect
 
 _EDGES = ("required_edges", "forbidden_edges")
 
@@ -99,6 +100,7 @@ def fit(arguments: Namespace) -> None:
         size=arguments.size,
         layer=arguments.layer,
         whole=arguments.annotate,
+        dialect=Dialect.among(vars(arguments)),
     )
     with ExitStack() as stack:
 

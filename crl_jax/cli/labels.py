@@ -9,14 +9,25 @@ import pandas as pd
 
 from crl_jax.data.environments import Label
 from crl_jax.io.columns import find_name
+from crl_jax.io.numerals import is_number, readings
 from crl_jax.io.part import Part
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
+def _find(text: str, labels: list[str]) -> str | None:
+    """Return the label `text`, or the only one that is the same number, as 0.0 is for 0."""
+    if (found := find_name(text, labels)) is not None:
+        return found
+    # In `text` a comma makes a list, and 1.000 may be a thousand.
+    number = readings(text)[0] if "," not in text else None
+    alike = [label for label in labels if {x for x in readings(label) if x == x} == {number}]
+    return alike[0] if len(alike) == 1 else None
+
+
 def _matching(text: str, labels: list[str]) -> list[str]:
     """Return the label `text`, or those that it lists or is a pattern for."""
-    if (found := find_name(text, labels)) is not None:
+    if (found := _find(text, labels)) is not None:
         return [found]
     if "," in text and (pieces := [piece.strip() for piece in text.split(",") if piece.strip()]):
         return [label for piece in pieces for label in _matching(piece, labels)]
@@ -45,6 +56,8 @@ def typed(
             found = [int(label) if _INTEGER.fullmatch(label) else label for label in named]
         elif not found and "0" in distinct:
             found = ["0"]
+    elif not found and all(map(is_number, distinct)) and (zero := _find("0", distinct)):
+        found = [zero]
     return labels, found if len(found) > 1 else next(iter(found), None)
 
 
@@ -56,7 +69,7 @@ def typed_edges(texts: Sequence[str] | None, env: np.ndarray) -> list[tuple[Labe
     edges = []
     for text in texts:
         cuts = [(text[: m.start()], text[m.end() :]) for m in re.finditer(":|->", text)]
-        named = [[find_name(end.strip(), list(labels)) for end in cut] for cut in cuts]
+        named = [[_find(end.strip(), list(labels)) for end in cut] for cut in cuts]
         found = [(labels[a], labels[b]) for a, b in named if a is not None and b is not None]
         if len(found) != 1:
             raise ValueError(

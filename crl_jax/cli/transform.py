@@ -8,6 +8,7 @@ from crl_jax.estimator import load
 from crl_jax.io import covariates, readers, writers
 from crl_jax.io.columns import find_name
 from crl_jax.io.part import USUAL_LABELS, Wanted
+from crl_jax.io.table import Dialect
 from crl_jax.model.generative import Model
 
 
@@ -31,6 +32,9 @@ def _wanted(arguments: Namespace, model: Model) -> Wanted:
         batches=batches,
         size=arguments.size or keys.get("size"),
         layer=arguments.layer,
+        dialect=Dialect.among(vars(arguments)),
+        needs_labels=False,
+        known=list(map(str, model.labels)),
     )
 
 
@@ -53,6 +57,7 @@ def transform(arguments: Namespace) -> None:
             covariates=covariates.covariates_of(parts, wanted.covariates, wanted.batches),
             size=covariates.sizes_of(parts, wanted.size),
         )
-        leading = {"barcode": readers.barcodes_of(parts), "environment": readers.labels_of(parts)}
+        labels = readers.labels_of(parts, needed=False)
+        leading = {"barcode": readers.barcodes_of(parts), "environment": labels}
         writers.write_columns(paths[out.name], leading, z.round(6), model.latent_names_)
     print(f"Wrote {len(z):,} rows to {out}")

@@ -1,23 +1,33 @@
 """Finding columns by name, and turning them into labels and numbers."""
 
+import re
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from crl_jax.io import numerals
 
-def _fold(name: str) -> str:
-    return " ".join(name.split()).casefold()
+_VALUE = re.compile(
+    r"[^\w\[(]*\d[^/]*|n/?a|nan|null|none|[-+]?inf\w*|true|false|#.+", re.IGNORECASE
+)
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:
     """Return `name` itself, or the one among `names` that differs only in case or spaces."""
     if name in names:
         return name
-    alike = [other for other in names if _fold(other) == _fold(name)]
+    alike = [other for other in names if fold(other) == fold(name)]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -50,35 +60,102 @@ def pick_features(path: Path, names: Sequence[str], wanted: Sequence[str] | None
     return list(dict.fromkeys(chosen))
 
 
+def row_place(path: Path, frame: pd.DataFrame, row: int) -> str:
+    return f"{path}, {frame.attrs.get('unit', 'row')} {frame.index[row]}"
+
+
 def place(path: Path, frame: pd.DataFrame, row: int, column: str) -> str:
-    return f"{path}, {frame.attrs.get('unit', 'row')} {frame.index[row]}, column {column!r}"
+    return f"{row_place(path, frame, row)}, column {column!r}"
 
 
-def as_labels(path: Path, frame: pd.DataFrame, column: str, what: str = "label") -> np.ndarray:
-    """Return a column as text (rows,)."""
+def as_text(cell: Any) -> str:
+    """Return a cell as it would be typed: "" if it is missing, and 1 for 1.0."""
+    if pd.isna(cell) is True:
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
+
+
+def may_be_value(text: str) -> bool:
+    """Tell what may be a measurement, even a spoilt or missing one, from words."""
+    return numerals.is_number(text) or bool(_VALUE.fullmatch(text))
+
+
+def as_labels(
+    path: Path, frame: pd.DataFrame, column: str, what: str = "label", needed: bool = True
+) -> np.ndarray:
+    """Return a column as text (rows,), with "" where one is missing and not `needed`."""
     if list(frame.columns).count(column) > 1:
         raise ValueError(f"{path} has two columns named {column!r}. Rename or drop one.")
     codes, values = pd.factorize(frame[column])
-    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist())
-    texts = [(v.decode() if isinstance(v, bytes) else str(v)).strip() for v in whole]
-    labels = np.array([*texts, ""], object)[codes]
-    if len(missing := np.flatnonzero(labels == "")):
-        cut = " The file may be truncated." if missing[0] == len(frame) - 1 else ""
+    labels = np.array([*map(as_text, values.tolist()), ""], object)[codes]
+    if needed and len(missing := np.flatnonzero(labels == "")):
+        is_last = missing[0] == len(frame) - 1
+        cut = " The row may be a total, or the file truncated." if is_last else ""
         raise ValueError(
             f"{place(path, frame, missing[0], column)} has no {what}. Fill it or drop the row.{cut}"
         )
     return labels
 
 
+def remark_in(column: pd.Series) -> str | None:
+    """Return the text of a column that can be neither a feature nor a batch, or else None.
+
+    Such a column holds one text throughout, or is mostly empty, for which "" is returned.
+    """
+    cells = column.dropna()
+    if not len(cells) or not all(isinstance(cell, str) for cell in cells):
+        return None
+    if any(map(may_be_value, texts := [text.strip() for text in cells.unique()])):
+        return None
+    if 2 * len(cells) < len(column):
+        return ""
+    return texts[0] if len(texts) == 1 < len(cells) else None
+
+
 def check_spellings(labels: Sequence[str], what: str = "labels") -> None:
     """Refuse labels that may be one environment or batch typed in two ways."""
     seen: dict[str, str] = {}
     for label in labels:
-        if (first := seen.setdefault(_fold(label), label)) != label:
+        if (first := seen.setdefault(fold(label), label)) != label:
             raise ValueError(
                 f"The {what} {first!r} and {label!r} differ only in letter case or spaces. Spell "
                 "them alike, or rename one."
             )
+
+
+def two_ways(where: str, cell: str) -> str:
+    """Say that `cell` is a number with either decimal mark."""
+    small, large = sorted(numerals.readings(cell), key=abs)
+    mark = "." if "." in cell else ","
+    return (
+        f"{where} holds {cell!r}, whose {mark!r} may mark thousands ({large:g}) or decimals "
+        f"({small:g}). Say which, with --thousands={mark!r} or --decimal={mark!r}."
+    )
+
+
+def _no_number(where: str, raw: pd.Series, bad: np.ndarray, hint: str | None) -> str:
+    """Say what is wrong with the first of the `bad` rows."""
+    cell = raw.iloc[bad[0]]
+    if pd.isna(cell) is True:
+        cut = " The file may be truncated." if bad[0] == len(raw) - 1 else ""
+        return f"{where} has a missing value. Fill it or drop the row.{cut}"
+    shown = repr(str(cell)[:40])
+    if isinstance(cell, str) and np.isnan(numerals.readings(cell)).sum() == 1:
+        return (
+            f"{where} holds {shown}, which does not fit the file's marks for decimals and "
+            f"thousands. Write all numbers one way, or check --decimal.{hint or ''}"
+        )
+    if len(bad) == len(raw):
+        other = ", name it in --covariates, or list the columns to use with --features."
+        return f"{where} holds text ({shown}), not plain numbers. Convert it" + (
+            other if hint is None else f".{hint}"
+        )
+    return (
+        f"{where} holds {shown}, which is missing or not a plain, finite number. Correct it or "
+        f"drop the row.{hint or ''}"
+    )
 
 
 def as_numbers(
@@ -91,29 +168,16 @@ def as_numbers(
     """
     single = (frame.dtypes[columns] == np.float32).all()
     out = np.empty((len(frame), len(columns)), np.float32 if single else float, order="F")
+    marks, guesses = frame.attrs.get("marks", numerals.Marks()), []
     for j, name in enumerate(columns):
-        raw = values = frame[name]
-        if raw.dtype.kind not in "biuf":
-            text = raw.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
-            if frame.attrs.get("decimal") == ",":
-                # Beside decimal commas, a point may mark thousands, so it must not be read.
-                pointed = raw.map(lambda cell: isinstance(cell, str) and "." in cell)
-                text = text.mask(pointed, "").str.replace(",", ".")
-            values = pd.to_numeric(text, errors="coerce")
-        out[:, j] = values.to_numpy(float, na_value=np.nan)
+        out[:, j], row, likely = numerals.parse(raw := frame[name], marks)
         if len(bad := np.flatnonzero(~np.isfinite(out[:, j]))):
-            where, cell = place(path, frame, bad[0], name), raw.iloc[bad[0]]
-            if pd.isna(cell):
-                cut = " The file may be truncated." if bad[0] == len(frame) - 1 else ""
-                raise ValueError(f"{where} has a missing value. Fill it or drop the row.{cut}")
-            if len(bad) == len(frame):
-                other = ", name it in --covariates, or list the columns to use with --features."
-                raise ValueError(
-                    f"{where} holds text ({str(cell)[:40]!r}), not plain numbers. Convert it"
-                    + (other if hint is None else f".{hint}")
-                )
-            raise ValueError(
-                f"{where} holds {str(cell)[:40]!r}, which is missing or not a plain, finite "
-                f"number. Correct it or drop the row.{hint or ''}"
-            )
+            raise ValueError(_no_number(place(path, frame, bad[0], name), raw, bad, hint))
+        if row is not None:
+            doubt = two_ways(place(path, frame, row, name), raw.iloc[row].strip())
+            if not likely:
+                raise ValueError(doubt)
+            guesses.append(f"{doubt} It is read as {out[row, j]:g}.")
+    if guesses:
+        warnings.warn(guesses[0], stacklevel=2)
     return out

@@ -24,8 +24,11 @@ def _holds_numbers(part: Part, name: str) -> bool:
     if column.dtype.kind in "biuf":
         return True
     # In a text file one stray "NA" makes a column text, and its numbers must not become batches.
-    is_text_file = part.notes.attrs.get("unit") == "line"
-    return is_text_file and any(_LIKE_A_NUMBER.fullmatch(str(v).strip()) for v in column.unique())
+    if not part.notes.attrs.get("untyped"):
+        return False
+    texts = [str(cell).strip() for cell in column.dropna().unique()]
+    is_truth = bool(texts) and all(text.lower() in ("true", "false") for text in texts)
+    return is_truth or any(map(_LIKE_A_NUMBER.fullmatch, texts))
 
 
 def batches_among(parts: Sequence[Part], names: Sequence[str], forced: Sequence[str]) -> list[str]:

@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from crl_jax.data.source import check_shape
-from crl_jax.io import columns
+from crl_jax.io import columns, numerals
+from crl_jax.io.extra_rows import observations
+from crl_jax.io.table import Dialect, Table
 
 USUAL_LABELS = ("environment", "env")
 
@@ -28,6 +30,9 @@ class Wanted:
         size: The column of total counts.
         layer: The matrix to read in place of X.
         whole: Whether to keep all of an AnnData.
+        dialect: How tables were saved.
+        needs_labels: Whether a row without a label is an error.
+        known: Labels that are environments, even if they read like "total".
     """
 
     env: str | None = None
@@ -37,6 +42,14 @@ class Wanted:
     size: str | None = None
     layer: str | None = None
     whole: bool = False
+    dialect: Dialect = Dialect()
+    needs_labels: bool = True
+    known: Sequence[str] = ()
+
+    @property
+    def keys(self) -> Sequence[str]:
+        """The names that the column of labels may have."""
+        return self.usual if self.env is None else [self.env]
 
     def label_column(self, path: Path, names: Sequence[str]) -> str | None:
         if self.env is not None:
@@ -56,6 +69,10 @@ class Wanted:
             )
         return found
 
+    def text_columns(self, names: Sequence[str]) -> list[str]:
+        """Return those of `names` that hold labels or batches, even if they look like numbers."""
+        return [n for key in (*self.keys, *self.batches) if (n := columns.find_name(key, names))]
+
 
 @dataclass(frozen=True)
 class Part:
@@ -70,6 +87,8 @@ class Part:
         spelling: The column of `notes` for each covariate and size that was asked for.
         barcodes: (rows,), if it is an AnnData.
         cells: That AnnData, if all of it was asked for.
+        remarks: Those of `names` that can be neither features nor batches, with their text.
+        row_labels: (rows,), its row names, if they are text that repeats as labels do.
     """
 
     path: Path
@@ -82,11 +101,14 @@ class Part:
     spelling: dict[str, str] = field(default_factory=dict)
     barcodes: np.ndarray | None = None
     cells: Any = None
+    remarks: dict[str, str] = field(default_factory=dict)
+    row_labels: np.ndarray | None = None
 
     @property
     def stem(self) -> str:
         path = self.path.absolute()
-        return path.name if path.is_dir() and path.suffix != ".zarr" else unzipped(path).stem
+        is_bare = path.is_dir() and path.suffix not in (".zarr", ".parquet")
+        return path.name if is_bare else unzipped(path).stem
 
 
 def unzipped(path: Path) -> Path:
@@ -103,20 +125,53 @@ def reading(path: Path, kind: str, *more: type[Exception]) -> Iterator[None]:
         raise ValueError(f"{path} is truncated, damaged or not {kind}: {error}") from None
 
 
-def from_frame(path: Path, frame: pd.DataFrame, wanted: Wanted) -> Part:
+def _text_in(frame: pd.DataFrame, skipped: Sequence[str]) -> Iterator[tuple[str, pd.Series]]:
+    for place, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind == "O" and name not in skipped:
+            yield name, frame.iloc[:, place]
+
+
+def _row_labels(path: Path, frame: pd.DataFrame, row_names: list[str]) -> np.ndarray | None:
+    if len(row_names) != 1:
+        return None
+    names = columns.as_labels(path, frame, row_names[0], needed=False)
+    distinct = pd.unique(names).tolist()
+    repeats = 2 * len(distinct) <= len(names) and all(distinct)
+    return names if repeats and not all(map(numerals.is_number, distinct)) else None
+
+
+def from_table(path: Path, table: Table, wanted: Wanted) -> Part:
     """Wrap a table, whose columns are features unless they are asked for as something else."""
     if wanted.layer not in (None, "X"):
         raise ValueError(f"{path} is a single table, without layers. Leave --layer out.")
-    header = list(frame.columns)
+    frame, header = table.frame, list(table.frame.columns)
     column, spelling = wanted.label_column(path, header), wanted.note_columns(path, header)
     taken = columns.pick_features(path, header, [*spelling.values(), *filter(None, [column])])
-    names = [name for name in header if name not in taken]
+    others = [*taken, *table.row_names]
+    names = [name for name in header if name not in others]
+    texts = _text_in(frame, [*wanted.text_columns(header), *table.row_names])
+    cells = (cell for _, own in texts for cell in own.tolist())
+    frame.attrs["marks"] = numerals.with_evidence(table.marks, cells, wanted.dialect.ungrouped)
+    frame = observations(path, frame, column, table.row_names, wanted.known)
 
     def values(chosen: list[str] | None) -> np.ndarray:
         return columns.as_numbers(path, frame, chosen or [])
 
-    labels = None if column is None else columns.as_labels(path, frame, column)
-    return Part(path, len(frame), names, labels, values, column, frame[taken], spelling)
+    labels = _labels(path, frame, column, wanted)
+    remarks = {name: columns.remark_in(own) for name, own in _text_in(frame, others)}
+    return replace(
+        Part(path, len(frame), names, labels, values, column, frame[taken], spelling),
+        remarks={name: text for name, text in remarks.items() if text is not None},
+        row_labels=None if column else _row_labels(path, frame, table.row_names),
+    )
+
+
+def _labels(
+    path: Path, frame: pd.DataFrame, column: str | None, wanted: Wanted
+) -> np.ndarray | None:
+    if column is None:
+        return None
+    return columns.as_labels(path, frame, column, needed=wanted.needs_labels)
 
 
 def from_matrix(
@@ -132,9 +187,9 @@ def from_matrix(
         raise ValueError(f"{path} names {len(names)} features, but X has the shape {x.shape}.")
     notes = pd.DataFrame(index=range(1, x.shape[0] + 1))
     for name in (*spelling.values(), *filter(None, [column])):
-        if np.shape(arrays[name]) != x.shape[:1]:
+        if np.shape(array := arrays[name]) not in (x.shape[:1], (x.shape[0], 1)):
             raise ValueError(f"{path}: {name!r} must hold one value for each of X's rows.")
-        notes[name] = arrays[name]
+        notes[name] = array[:, 0] if np.ndim(array) == 2 else array
 
     def values(chosen: list[str] | None) -> Any:
         if chosen is None or names is None or chosen == names:
@@ -142,5 +197,5 @@ def from_matrix(
         places = {name: place for place, name in enumerate(names)}
         return x[:, [places[name] for name in chosen]]
 
-    labels = None if column is None else columns.as_labels(path, notes, column)
+    labels = _labels(path, notes, column, wanted)
     return Part(path, x.shape[0], names, labels, values, column, notes, spelling)

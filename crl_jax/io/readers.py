@@ -1,58 +1,35 @@
 """From the paths on a command line to rows and their labels."""
 
-import zipfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from crl_jax.io import columns
+from crl_jax.io import columns, parquet
 from crl_jax.io.delimited import read_delimited
 from crl_jax.io.image_folder import ImageFolder
-from crl_jax.io.limits import check_bytes, check_cells
-from crl_jax.io.part import Part, Wanted, from_frame, from_matrix, reading, unzipped
+from crl_jax.io.labelling import labels_of as labels_of
+from crl_jax.io.limits import check_bytes
+from crl_jax.io.npz import read_npz
+from crl_jax.io.part import Part, Wanted, from_table, unzipped
 from crl_jax.io.stack import Stack
+from crl_jax.io.workbook import read_workbook
 
 _FEATURES_ONLY = Wanted()
 
 
 def _read_text(path: Path, wanted: Wanted) -> Part:
-    def text_columns(names: list[str]) -> list[str]:
-        label, spelling = wanted.label_column(path, names), wanted.note_columns(path, names)
-        return [*filter(None, [label]), *(spelling[name] for name in wanted.batches)]
+    return from_table(path, read_delimited(path, wanted), wanted)
 
-    return from_frame(path, read_delimited(path, text_columns), wanted)
+
+def _read_workbook(path: Path, wanted: Wanted) -> Part:
+    return from_table(path, read_workbook(path, wanted), wanted)
 
 
 def _read_parquet(path: Path, wanted: Wanted) -> Part:
-    from pyarrow import parquet
-
-    with reading(path, "Parquet"):
-        metadata = parquet.read_metadata(path)
-    check_cells(path, metadata.num_rows, metadata.num_columns)
-    with reading(path, "Parquet"):
-        frame = pd.read_parquet(path)
-    asked = (wanted.env, wanted.size, *wanted.covariates)
-    if levels := [name for name in frame.index.names if name is not None and name in asked]:
-        frame = frame.reset_index(levels)
-    return from_frame(path, frame.rename(columns=str).set_axis(range(1, len(frame) + 1)), wanted)
-
-
-def _read_npz(path: Path, wanted: Wanted) -> Part:
-    with reading(path, "an npz file"), zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    check_bytes(path, size)
-    with reading(path, "an npz file of plain arrays"), np.load(path) as archive:
-        arrays = dict(archive)
-    if wanted.layer in (None, "X"):
-        only = next(iter(arrays)) if len(arrays) == 1 else "X"
-        key = columns.find_name("X", list(arrays)) or only
-    else:
-        key = columns.require(path, wanted.layer or "", list(arrays), "--layer", "array")
-    names = arrays.pop("features").astype(str).tolist() if "features" in arrays else None
-    return from_matrix(path, arrays.pop(key, None), names, arrays, wanted)
+    return from_table(path, parquet.read_parquet(path, wanted), wanted)
 
 
 def _read_annotated(path: Path, wanted: Wanted) -> Part:
@@ -76,8 +53,10 @@ _READERS = {
     ".csv": _read_text,
     ".tsv": _read_text,
     ".txt": _read_text,
-    ".parquet": _read_parquet,
-    ".npz": _read_npz,
+    ".xlsx": _read_workbook,
+    ".xlsm": _read_workbook,
+    **dict.fromkeys(parquet.SUFFIXES, _read_parquet),
+    ".npz": read_npz,
     ".h5ad": _read_annotated,
     ".zarr": _read_annotated,
 }
@@ -89,7 +68,9 @@ def _format(path: Path) -> str | None:
     if not path.is_dir():
         return suffix
     marked = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
-    return ".zarr" if marked or suffix == ".zarr" else None
+    if marked or suffix == ".zarr":
+        return ".zarr"
+    return ".parquet" if parquet.is_dataset(path) else None
 
 
 def is_annotated(path: Path) -> bool:
@@ -122,18 +103,21 @@ def barcodes_of(parts: Sequence[Part]) -> np.ndarray | None:
     return np.concatenate(found)
 
 
-def labels_of(parts: Sequence[Part]) -> np.ndarray | None:
-    """Return each row's label as text: from a column, or else from the names of several files."""
-    if all(part.labels is not None for part in parts):
-        labels = np.concatenate([part.labels for part in parts])  # type: ignore[misc]
-        columns.check_spellings(pd.unique(labels).tolist())
-        return labels
-    if len(parts) == 1:
-        return None
-    stems = [part.stem for part in parts]
-    if twice := [stem for stem in stems if stems.count(stem) > 1]:
-        raise ValueError(f"Two inputs are named {twice[0]!r}, and names are labels. Rename one.")
-    return np.array(stems, object).repeat([part.rows for part in parts])
+def _without_remarks(parts: Sequence[Part]) -> list[Part]:
+    """Leave out the columns of remarks. Text that differs between the files may be a batch."""
+    idle = []
+    for name in dict.fromkeys(name for part in parts for name in part.remarks):
+        texts = {part.remarks.get(name) for part in parts if name in (part.names or ())}
+        if None not in texts and len(texts - {""}) < 2:
+            idle.append(name)
+            message = f"Left out the column {name!r}, which holds only remarks and no numbers."
+            warnings.warn(message, stacklevel=3)
+    return [
+        replace(part, names=[name for name in part.names if name not in idle])
+        if part.names and part.remarks
+        else part
+        for part in parts
+    ]
 
 
 def _features(part: Part, wanted: Sequence[str] | None) -> list[str] | None:
@@ -153,6 +137,7 @@ def _features(part: Part, wanted: Sequence[str] | None) -> list[str] | None:
 
 def rows_of(parts: Sequence[Part], features: Sequence[str] | None) -> Stack:
     """Return the rows of all parts, with their columns matched by name."""
+    parts = _without_remarks(parts) if features is None else parts
     first, arrays = parts[0], []
     if (names := _features(first, features)) is None and features is not None:
         raise ValueError(f"{first.path} has no column names by which to find the features.")
