@@ -53,6 +53,36 @@ def test_transform_matches_columns_by_name_and_overwrites_only_when_asked(fitted
     assert (tmp_path / "z.csv").read_text() == (fitted / "out/latents.csv").read_text()
 
 
+def test_transform_takes_the_table_flags_and_needs_no_labels(fitted, tmp_path, capsys):
+    frame = pd.read_csv(fitted / "data.csv", keep_default_na=False)[:4]
+    frame["condition"] = ["", "Müller", "müller", ""]
+    frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", encoding="cp1252", index=False)
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        frame[:2].to_excel(book, sheet_name="old")
+        frame.to_excel(book, sheet_name="new", startrow=2)
+    expected = pd.read_csv(fitted / "out/latents.csv")[:4].iloc[:, 1:]
+    for name, flag, value in (("a.csv", "--encoding", "cp1252"), ("a.xlsx", "--sheet", "new")):
+        command = ["transform", str(fitted / "out/model.safetensors"), str(tmp_path / name)]
+        command += ["--env=condition", "--overwrite", f"--out={tmp_path / 'z.csv'}"]
+        assert main(command) == 2 and flag in capsys.readouterr().err
+        assert main([*command, flag, value, "--thousands=."]) == 0
+        found = pd.read_csv(tmp_path / "z.csv", keep_default_na=False)
+        assert found.pop("environment").tolist() == frame["condition"].tolist()
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_fit_takes_the_table_flags(tmp_path, capsys):
+    rows = "".join(f"{i % 2}.0:{i + 1}.234:{i}\n" for i in range(80))
+    (data := tmp_path / "a.txt").write_text(f"Zoë\nenv:a:b\n{rows}2.0:n/a:1", "utf-16")
+    command = ["fit", str(data), "--control=0", f"--out={tmp_path / 'out'}", "--header=2"]
+    assert main([*command, "--encoding=utf-16", "--delimiter=:", "--decimal=,"]) == 2
+    assert "line 83, column 'a' holds 'n/a'" in capsys.readouterr().err
+    for flag in ("--encoding=nope", "--decimal=;", "--delimiter=ab", "--header=0"):
+        with pytest.raises(SystemExit, match="2"):
+            main([*command, flag])
+        assert flag.partition("=")[0] in capsys.readouterr().err
+
+
 def test_the_report_in_a_browser(fitted):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
