@@ -185,6 +185,14 @@ def test_a_likely_reading_is_announced(text, values, tmp_path):
         assert [row[0] for row in read(written(tmp_path, text))[0]] == values
 
 
+@pytest.mark.parametrize("mark", ".,")
+def test_a_column_that_seems_to_use_the_decimal_mark_for_thousands(mark, tmp_path):
+    path = written(tmp_path, "a;b\n441;0.5\n3.397;1\n760;2\n".replace(".", mark))
+    with pytest.warns(UserWarning, match="line 3, column 'a'.*thousands"):
+        assert read(path)[0][1] == [3.397, 1]
+    assert read(path, decimal=mark)[0][1] == [3.397, 1]
+
+
 def test_a_long_file_with_three_decimals_throughout(tmp_path):
     text, expected = "a,b\n" + "1.250,3\n" * 200, [[1.25, 3]] * 200
     assert read(written(tmp_path, text))[0] == expected

@@ -169,6 +169,7 @@ def as_numbers(
     single = (frame.dtypes[columns] == np.float32).all()
     out = np.empty((len(frame), len(columns)), np.float32 if single else float, order="F")
     marks, guesses = frame.attrs.get("marks", numerals.Marks()), []
+    may_be_mixed = marks.point != "decimal" and not marks.grouped
     for j, name in enumerate(columns):
         out[:, j], row, likely = numerals.parse(raw := frame[name], marks)
         if len(bad := np.flatnonzero(~np.isfinite(out[:, j]))):
@@ -178,6 +179,10 @@ def as_numbers(
             if not likely:
                 raise ValueError(doubt)
             guesses.append(f"{doubt} It is read as {out[row, j]:g}.")
+        elif may_be_mixed and (row := numerals.shrunk_row(out[:, j])) is not None:
+            cell = f"{out[row, j]:.3f}".replace(".", marks.decimal or ".")
+            doubt = two_ways(place(path, frame, row, name), cell)
+            guesses.append(f"{doubt} It is read as decimals, like the rest of the file.")
     if guesses:
         warnings.warn(guesses[0], stacklevel=2)
     return out

@@ -126,3 +126,18 @@ def parse(column: pd.Series, marks: Marks) -> Parsed:
         # Whoever writes three decimals in every cell would not write 987 without them.
         likely = marks.point == "likely" and not (point == comma).any()
     return Parsed(values, int(doubtful.argmax()) if doubtful.any() else None, likely)
+
+
+def shrunk_row(values: np.ndarray) -> int | None:
+    """Return the first of `values` (rows,) that looks like thousands which were read as decimals.
+
+    A column of 441, 3.397 and 760 is left where it alone uses the decimal mark for thousands.
+    """
+    size = abs(values[:1000])
+    whole, thousandths = size % 1 == 0, size * 1000
+    if whole.all() or not whole.any() or size.max() >= 1000 or size[~whole].min() < 1:
+        return None
+    digits = thousandths[~whole].round()
+    has_three = np.allclose(thousandths[~whole], digits, 0, 1e-6) and (digits % 10 > 0).mean() > 0.7
+    is_apart = np.median(size[whole]) > 10 * np.median(size[~whole])
+    return int(whole.argmin()) if has_three and is_apart else None
