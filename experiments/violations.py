@@ -58,6 +58,8 @@ def violated(case: str, seed: int, design: Design = DESIGN) -> Simulation:
     z = jnp.array([latents(scm) for scm in (*scms, scms[0])])
     seen = z.at[..., 0].set(_FOLDS[case](z[..., 0])) if case in _FOLDS else z
     x = jax.lax.map(data.mixing, seen)
+    if design.noise:
+        x += design.noise * x[0].std(0) * rng.standard_normal(x.shape, np.float32)
     return data._replace(x=x[:-1], z=z[:-1], x_test=x[-1], z_test=z[-1])
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.verdict import dirt
@@ -46,12 +48,22 @@ class World:
         )
 
 
+def _saturating(key: jax.Array, z: jax.Array) -> jax.Array:
+    return jnp.tanh(0.25 * z @ jax.random.normal(key, (z.shape[-1], SMALL.dim_x)))
+
+
+def _positive(key: jax.Array, z: jax.Array) -> jax.Array:
+    return jnp.exp(0.15 * z @ jax.random.normal(key, (z.shape[-1], SMALL.dim_x)))
+
+
 SOUND = {
     "usual": World(USUAL),
     "small": World(SMALL),
     "ten_latents": World(Design(n=3000)),
     "waves": World(replace(USUAL, mixing="waves")),
     "bumps": World(replace(USUAL, mixing="bumps")),
+    "saturating": World(replace(SMALL, mixing=_saturating)),
+    "positive": World(replace(SMALL, mixing=_positive)),
     "sparse": World(replace(USUAL, degree=0.8)),
     "some_noise": World(replace(USUAL, noise=0.3), NOISE),
     "linear_noise": World(replace(USUAL, mixing="linear", noise=0.3), NOISE),
@@ -80,6 +92,7 @@ WIDER = {
 BROKEN = {
     "folded": World(SMALL, FOLD, "folded"),
     "squared": World(replace(SMALL, mixing="waves"), FOLD, "squared"),
+    "folded_noise": World(replace(SMALL, mixing="linear", noise=0.5), FOLD, "folded"),
     "spread": World(SMALL, f"spread depends|{LAW}", "spread"),
     "confounder": World(replace(USUAL, degree=1.0), "hidden common cause", "confounder"),
     "do": World(replace(SMALL, intervention="do"), "do-interventions"),

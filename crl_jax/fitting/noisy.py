@@ -9,6 +9,7 @@ from crl_jax.discover import effects
 from crl_jax.discover.moments import Moments
 from crl_jax.discover.noisy import NoisyReading, read_noisy, with_graph
 from crl_jax.discover.reading import Reading
+from crl_jax.discover.structure import Structure
 from crl_jax.fitting.bent_scores import bend_scores
 from crl_jax.fitting.curved import challenge
 from crl_jax.fitting.factoring import Factoring, factor, noise_share
@@ -22,7 +23,7 @@ from crl_jax.model.network import network_of
 from crl_jax.observations.adjustment import Adjustment
 from crl_jax.observations.continuous import Continuous
 from crl_jax.recipes import Architecture
-from crl_jax.verdict.checks import non_gaussianity
+from crl_jax.verdict.checks import fold, non_gaussianity
 from crl_jax.verdict.evidence import NoisyEvidence
 
 # Below this share of noise the networks do better, and above the second they have little to give.
@@ -63,6 +64,14 @@ def read_scores(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> N
     return read_noisy(_reading(task, groups), factoring.p_values, factoring.errors)
 
 
+def _wall(structure: Structure, groups: list[np.ndarray]) -> fold.Wall | None:
+    """The scores follow the features without a stretch, so their own lengths serve."""
+    nodes = [structure.latents(h) for h in groups]
+    some = np.concatenate(nodes)
+    some = some[np.random.default_rng(0).permutation(len(some))[: fold.ROWS]]
+    return fold.measure(nodes, some, np.tile(np.eye(structure.d), (len(some), 1, 1)), structure.d)
+
+
 def _result(
     task: Task,
     factoring: Factoring,
@@ -86,6 +95,7 @@ def _result(
         non_gaussianity=0.0 if curves else non_gaussianity.measure(white) - 6 / len(control),
         bent=factoring.bent,
         curved=curves is not None,
+        wall=_wall(structure, groups) if found.graph.claimed else None,
     )
     sizes = Architecture(task.recipe.name, "factors", task.shape, k, task.interventions, 0, 0)
     return Result(

@@ -12,6 +12,7 @@ from crl_jax.fitting.escapers import draw_responders, has_escapers
 from crl_jax.fitting.noisy import fit_noisy
 from crl_jax.fitting.result import Result, assemble
 from crl_jax.fitting.scheduler import Steps
+from crl_jax.fitting.scrutiny import scrutinised
 from crl_jax.fitting.search import Search, find_attempts
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.widening import Widening
@@ -19,6 +20,7 @@ from crl_jax.latents import AdditiveNoise
 from crl_jax.metrics import match, mcc
 from crl_jax.model.generative import Model
 from crl_jax.model.reach import find_reach
+from crl_jax.verdict.checks import unexplained
 
 # Each training on the responders tells better who they are.
 _ROUNDS_OF_ESCAPERS = 2
@@ -36,7 +38,9 @@ def _fit_model(task: Task) -> Steps[tuple[Task, Model]]:
     noisy, task = fit_noisy(singles), task if task.widens else singles
     if not (noisy and noisy.final):
         model = assemble(task, (yield from _fit_networks(task)))
-        if noisy is None or model.diagnostics.verdict != "failed":
+        # Where the networks cannot follow the mixing, a linear map does no better.
+        too_bent = model.diagnostics.checks.get("unexplained", 0) > unexplained.DOUBT
+        if noisy is None or model.diagnostics.verdict != "failed" or too_bent:
             return task, model
         choice = f"{noisy.result.choice} The networks were tried, and failed their checks."
         return noisy.task, assemble(noisy.task, replace(noisy.result, choice=choice))
@@ -95,7 +99,7 @@ def _fit_networks(whole: Task) -> Steps[Result]:
         shares=shares,
         reliability=best.reliability,
         stability=stability,
-        evidence=best.evidence,
+        evidence=scrutinised(task, best),
         choice=f"{choice}. {account}".strip(),
         reach=find_reach(best.network, params, structure.unmixing, np.vstack(best.held)),
         agreements=tuple(agreements),

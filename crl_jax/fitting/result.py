@@ -128,6 +128,7 @@ def assemble(task: Task, result: Result) -> Model:
         hits=structure.hits,
         disputes=disputes,
         dirt=task.dirt,
+        control_rows=len(task.environments.rows[0]),
         responding=result.shares * (structure.targets >= 0),
     )
     summary = Summary(

@@ -8,6 +8,7 @@ from crl_jax.discover.targets import Changes, group_targets
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.bending import bend, is_needed
 from crl_jax.fitting.scheduler import Steps
+from crl_jax.fitting.scrutiny import has_strays
 from crl_jax.fitting.search import Search, find_attempts, is_mostly_noise
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.wide_runs import FreeSearch
@@ -37,6 +38,7 @@ _SOUND = 1.3
 _ABSORBED = 0.6
 # Past this many dimensions, the wider models are not tried unasked.
 _MOST_DIMENSIONS = 32
+_FEWEST_ROWS = 100
 
 
 def _signal(attempt: Attempt) -> np.ndarray:
@@ -107,6 +109,13 @@ def _wins(wide: Attempt, narrow: Attempt) -> bool:
     if (gain := narrow.contrast - wide.contrast) > _MARGIN:
         return ours.flaw < max(theirs.flaw, ours.usual_flaw)
     return gain > -_MARGIN and theirs.suspect and ours.flaw < theirs.flaw / 2
+
+
+def _has_too_few_rows(task: Task, pilot: Attempt) -> bool:
+    """Tell whether held-out rows are too few to choose a model that was not asked for."""
+    asked = task.arguments["mechanisms"] == "nonlinear" or (task.max_targets or 1) > 1
+    rows = pilot.evidence.rows
+    return not asked and min(rows[0], rows[1:].sum() / pilot.structure.d) < _FEWEST_ROWS
 
 
 def _departures(attempt: Attempt) -> Departures:
@@ -226,7 +235,7 @@ class Widening:
         """Return what `find_attempts` does, under the narrowest model that the data allows."""
         task, pilot, start, several = self.task, self.pilot, None, None
         hopeless = not pilot.evidence.active.any() or is_mostly_noise(pilot)
-        if hopeless and not task.parts:
+        if (hopeless or _has_too_few_rows(task, pilot)) and not task.parts:
             return (yield from find_attempts(task, pilot))
         held, failure = self._of_pilot.held.any(), self._fails(pilot)
         may = task.max_targets != 1
@@ -247,7 +256,7 @@ class Widening:
         best = yield from self._settled(self._usual, self.narrow, repairs)
         # An encoder can bend until two targets nearly pass for one, which leaves a mild flaw.
         signs = _has_several(best) or best.evidence.blurred.any() or _stays_flawed(best, pilot)
-        if may and signs and not at_once:
+        if may and not at_once and (signs or has_strays(best)):
             start = yield from self._several()
         # Curves can hide a second target, but nothing else is to come of single ones.
         hopeful = start and not several and (start.evidence.wider or self._fails(start))

@@ -1,14 +1,33 @@
 """What was measured of one attempt. None of it needs the truth."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from crl_jax.discover.noisy_graph import NoisyGraph
+from crl_jax.verdict import null
+
+if TYPE_CHECKING:
+    from crl_jax.verdict.checks.fold import Wall
+    from crl_jax.verdict.checks.invariance import Drift
 
 _SUSPECT_FLAW = 0.002
 # In nats a row.
 _ODD_ONE_OUT = 0.07
+
+
+class Scrutiny(NamedTuple):
+    """What all rows show of a table's chosen attempt. Each is from the check of that name.
+
+    Attributes:
+        largest: (environments,), from `strays`.
+        drift: From `invariance`.
+    """
+
+    largest: np.ndarray
+    drift: "Drift"
+    unexplained: float | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,8 @@ class Evidence:
     latent_rows: np.ndarray | None = None
     held: np.ndarray | None = None
     wider: tuple[str, ...] = ()
+    scrutiny: Scrutiny | None = None
+    wall: "Wall | None" = None
 
     def typical(self, values: np.ndarray) -> float:
         """Average over environments. Those with few rows, whose values are noisy, count less."""
@@ -56,7 +77,12 @@ class Evidence:
     @property
     def chance(self) -> np.ndarray:
         """(environments,): the most misfit that sampling error gives."""
-        return 3 / self.held_rows
+        return null.excess(self._moments) / (2 * self.dimensions * self.held_rows)
+
+    @property
+    def _moments(self) -> int:
+        """The means and covariances that a misfit compares."""
+        return self.dimensions * (self.dimensions + 3) // 2
 
     @property
     def allowance(self) -> float:
@@ -84,10 +110,14 @@ class Evidence:
         return self.typical(self.misfit + self.non_gaussianity)
 
     @property
+    def growth(self) -> float:
+        """How the encoder's error, and with it a sound fit's flaws, grow with the dimensions."""
+        return max(self.dimensions / 10, 1) ** 1.3
+
+    @property
     def usual_flaw(self) -> float:
         """The most that a good fit shows, allowing for its sampling error."""
-        # The encoder's error, and with it the flaw of a good fit, grows with the dimensions.
-        usual = _SUSPECT_FLAW * max(self.dimensions / 10, 1) ** 1.3 + self.estimation
+        usual = _SUSPECT_FLAW * self.growth + self.estimation
         return float(usual + 0.003 * (1000 / np.minimum(self.held_rows, 1000).mean()) ** 0.6)
 
     @property
@@ -122,6 +152,7 @@ class NoisyEvidence:
     non_gaussianity: float
     bent: float
     curved: bool = False
+    wall: "Wall | None" = None
 
 
 def squared_mean(total: np.ndarray, squares: np.ndarray, n: int) -> np.ndarray:

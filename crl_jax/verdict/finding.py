@@ -57,6 +57,7 @@ class Case(Generic[Found]):
     disputes: Sequence[Dispute] = ()
     dirt: Dirt = field(default_factory=Dirt)
     responding: np.ndarray | None = None
+    control_rows: int | None = None
 
     def name(self, chosen: np.ndarray) -> str:
         """List a few of the `chosen`, a mask of the environments or of the interventions alone."""
@@ -75,6 +76,7 @@ class Finding:
 
     Attributes:
         last_resort: It counts only where no other check has a doubt, which would explain it.
+        explains: It is too faint for a doubt, but is given as a cause where another check has one.
         claim: The first of `CLAIMS` that it bears on. It bears on all later ones too.
         no_graph: The graph is not identified, whatever the grade.
     """
@@ -85,6 +87,7 @@ class Finding:
     last_resort: bool = False
     claim: str = "latents"
     no_graph: bool = False
+    explains: bool = False
 
 
 def measured(

@@ -6,8 +6,11 @@ from crl_jax.verdict.checks import (
     caveat,
     confounding,
     duplicates,
+    few_controls,
+    fold,
     held_nodes,
     idle,
+    invariance,
     known_edges,
     leaks,
     misfit,
@@ -25,7 +28,9 @@ from crl_jax.verdict.checks import (
     sampling_error,
     separation,
     set_aside,
+    strays,
     twins,
+    unexplained,
     unproved,
 )
 from crl_jax.verdict.diagnostics import CLAIMS, Diagnostics
@@ -36,6 +41,7 @@ from crl_jax.verdict.finding import FAILED, OK, Case
 OF_THE_DATA = (
     duplicates,
     outliers,
+    few_controls,
     leaks,
     confounding,
     no_effect,
@@ -45,9 +51,13 @@ OF_THE_DATA = (
 )
 # These mean nothing unless some intervention has an effect.
 OF_THE_FIT = (
-    misfit,
-    non_gaussianity,
     sampling_error,
+    unexplained,
+    fold,
+    misfit,
+    strays,
+    invariance,
+    non_gaussianity,
     separation,
     reliability,
     missing_dimensions,
@@ -62,7 +72,7 @@ OF_THE_FIT = (
     unproved,
 )
 # In their place, for a factor model.
-OF_THE_FACTORS = (noisy_graph, placement, noisy_latents)
+OF_THE_FACTORS = (noisy_graph, placement, noisy_latents, fold)
 _GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {
@@ -79,7 +89,10 @@ def judge(case: Case) -> Diagnostics:
     own = OF_THE_FACTORS if isinstance(case.evidence, NoisyEvidence) else OF_THE_FIT
     modules = OF_THE_DATA + (own if case.evidence.active.any() else ())
     findings = [finding for module in modules for finding in module.check(case)]
-    if any(finding.grade > OK and not finding.last_resort for finding in findings):
+    doubts = [finding for finding in findings if finding.grade > OK and not finding.explains]
+    if not doubts:
+        findings = [finding for finding in findings if not finding.explains]
+    elif not all(finding.last_resort for finding in doubts):
         findings = [finding for finding in findings if not finding.last_resort]
     grade = max((finding.grade for finding in findings), default=OK)
     ranked = sorted(findings, key=lambda finding: -finding.grade)

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 
-from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding
+import numpy as np
+
+from crl_jax.verdict.finding import DOUBTFUL, FAILED, OK, Case, Finding
+
+_FAINT, _MOSTLY_LOST = 0.7, 0.3
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -14,11 +18,15 @@ def check(case: Case) -> Iterator[Finding]:
         reason = f"{idle} This method gives each a latent all the same: use the hybrid."
         yield Finding(DOUBTFUL, reason, claim="targets")
     elif found.dimensions > case.d:
+        # If the few that were seen are faint, the others are most likely just out of sight.
+        faint = np.median(found.separation[found.active]) < _FAINT
+        lost = faint and max(found.active.mean(), case.d / found.dimensions) < _MOSTLY_LOST
         yield Finding(
-            DOUBTFUL,
+            FAILED if lost else DOUBTFUL,
             f"{idle} The data varies in directions that no other intervention explains, so these "
-            "may be too weak to see, and their latents missing from the graph. Strengthen them, or "
-            "leave them out if they are meant to do nothing.",
+            f"may be too weak to see in only {found.rows[1:][~found.active].max():,.0f} rows, and "
+            "their latents missing from the graph. Strengthen them, add rows, or leave them out "
+            "if they are meant to do nothing.",
         )
     else:
         yield Finding(OK, idle)

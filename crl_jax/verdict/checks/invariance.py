@@ -1,0 +1,83 @@
+"""Does an edge keep its weight where its cause is intervened on? One that is not causal fades."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_jax.discover.basis import Basis
+from crl_jax.discover.regressions import solve, squares
+from crl_jax.verdict import null
+from crl_jax.verdict.finding import Case, Finding, listed, measured
+
+_MOST_ROWS, _PRODUCTS, _ROWS_A_TERM = 2000, 100, 30
+# In nats a row: at the average latent, and at any one.
+_FLOOR, _OWN_FLOOR = 0.0011, 0.006
+
+
+class Drift(NamedTuple):
+    """All are (d,), by child.
+
+    Attributes:
+        gain: The nats a row that a line of its own, wherever a parent is hit, gains beyond chance.
+        freedom, rows: Of that regression.
+    """
+
+    gain: np.ndarray
+    freedom: np.ndarray
+    rows: np.ndarray
+
+
+def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) -> Drift:
+    """Test the `edges` (d, d). Curves are allowed for, since they bend a line just as well.
+
+    Args:
+        nodes: (rows, k) in each environment: the latents, then the context.
+        hits: (interventions, d).
+    """
+    patterns, which = np.unique(np.pad(hits, ((1, 0), (0, 0))), axis=0, return_inverse=True)
+    pooled = (
+        np.concatenate([nodes[e] for e in np.flatnonzero(which == i)]) for i in range(len(patterns))
+    )
+    groups = [z[:: -(-len(z) // _MOST_ROWS)] for z in pooled]
+    every = np.concatenate(groups)
+    basis, d = Basis.of(every, min(_PRODUCTS, len(every) // _ROWS_A_TERM)), len(edges)
+    grams = np.array([terms.T @ terms for terms in map(basis.expand, groups)])
+    found = Drift(np.zeros(d), np.zeros(d), np.ones(d))
+    for j in np.flatnonzero(edges.any(0)).tolist():
+        kept, causes = ~patterns[:, j], np.flatnonzero(edges[:, j])
+        lines = [(kept & patterns[:, i], t) for i in causes for t in (0, 1 + i)]
+        if not (lines := [(where, term) for where, term in lines if where.any()]):
+            continue
+        side = np.array([grams[where, term].sum(0) for where, term in lines])
+        corner = [[grams[a & b, s, t].sum() for a, s in lines] for b, t in lines]
+        gram = np.block([[grams[kept].sum(0), side.T], [side, np.array(corner)]])
+        curves = basis.terms_of(np.append(edges[:, j], np.ones(every.shape[1] - d, bool)))
+        both = np.append(curves, grams.shape[1] + np.arange(len(lines)))
+        before, after = (
+            squares(gram, j, t, solve(gram, t, gram[t, 1 + j])) / max(gram[0, 0] - len(t), 1)
+            for t in (curves, both)
+        )
+        found.gain[j], found.freedom[j] = np.log(before / after) / 2, len(lines)
+        found.rows[j] = gram[0, 0]
+    return found
+
+
+def check(case: Case) -> Iterator[Finding]:
+    found = case.evidence
+    if found.scrutiny is None or not (tested := found.scrutiny.drift.freedom > 0).any():
+        return
+    gain, freedom, rows = (part[tested] for part in found.scrutiny.drift)
+    own = gain / null.bound(_OWN_FLOOR * found.growth, null.excess(freedom, len(gain)) / 2 / rows)
+    chance = null.excess(freedom.sum()) / 2 / rows.mean()
+    ratio = max(gain.sum() / null.bound(_FLOOR * case.d * found.growth, chance), own.max())
+    worst = np.flatnonzero(tested)[gain >= gain.max() / 2].tolist()
+    yield measured(
+        "edge_drift",
+        float(ratio),
+        (1, np.inf),
+        f"The edges into {listed([case.names[j] for j in worst])} change where their causes are "
+        "intervened on, which no curve explains. A hidden common cause does that, and adds false "
+        "edges; so does a further target. Pass what the latents may share as a covariate.",
+        claim="graph",
+    )
