@@ -1,7 +1,6 @@
 """The accuracy tables of docs/results.md, by --suite. A suite resumes where it stopped."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -72,46 +71,10 @@ def linear(results: Results) -> Table:
     yield [len(runs), cell(runs, "mcc"), cell(runs, "shd", 1)]
 
 
-def verdict(results: Results) -> Table:
-    """Fit good and bad designs, and count the verdicts by how well each fit really did."""
-    base = Design(d=5, dim_x=50, n=3000)
-    weak = {"shift": (0.0, 0.15), "variance": (1.0, 1.0), "new_variance": (1.0, 1.1), "degree": 0.3}
-    cases: list[tuple[Design, dict[str, Any]]] = [
-        (base, {}),
-        (replace(base, mixing="waves"), {}),
-        (replace(base, mixing="linear", noise=0.3), {}),
-        (replace(base, noise=0.3), {}),
-        (replace(base, mixing="bumps"), {}),
-        (replace(base, n=600), {}),
-        (replace(base, noise=2.5), {}),
-        (replace(base, mixing="waves", noise=1.5), {}),
-        (replace(base, intervention="shift"), {}),
-        (replace(base, **weak), {}),  # type: ignore[arg-type]
-        (replace(base, mixing="waves", variance=(12.0, 16.0)), {}),
-        (replace(base, n=40), {}),
-        (replace(base, mixing="bumps"), {"steps": 100, "learning_rate": 1e-4}),
-    ]
-    runs = [
-        run_table(results, design, "hybrid", seed, Config(**change))
-        for design, change in cases
-        for seed in seeds(5)
-    ]
-    bands: dict[str, Callable[[dict[str, Any]], bool]] = {
-        "MCC < 0.8": lambda run: run["mcc"] < 0.8,
-        "0.8 to 0.97": lambda run: 0.8 <= run["mcc"] <= 0.97,
-        "MCC > 0.97": lambda run: run["mcc"] > 0.97,
-    }
-    yield ["Fits", "ok", "doubtful", "failed", "shd of those called ok"]
-    for name, inside in bands.items():
-        counts = Counter(run["verdict"] for run in runs if inside(run))
-        trusted = [run for run in runs if inside(run) and run["verdict"] == "ok"]
-        yield [name, counts["ok"], counts["doubtful"], counts["failed"], cell(trusted, "shd", 1)]
-
-
 SUITES = {
     suite.__name__: suite
     for suite in (
-        rows, ablation, optima, linear, verdict, properties.targets, properties.imperfect,
+        rows, ablation, optima, linear, properties.targets, properties.imperfect,
         properties.combinations,
     )
 }  # fmt: skip

@@ -1,7 +1,5 @@
 """The tables of the wider models: worlds outside the paper's, fitted with the defaults."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -29,16 +27,12 @@ WORLDS = {
     "do": replace(SMALL, intervention="do"),
     "curved_two_targets": replace(CURVED, hits=2, n=5000),
     "curved_skewed": replace(CURVED, noise_law="skewed"),
-    # These are meant to go wrong, so that the verdict has bad fits to catch.
+    # These are at the limits.
     "curved_few_rows": replace(CURVED, n=400),
     "curved_noisy": replace(CURVED, n=3000, noise=0.7),
     "few_sets": replace(PAIRS, n_sets=3),
     "two_targets_few_rows": replace(PAIRS, n=300),
 }
-
-
-def _is_bad(run: Record) -> bool:
-    return run["mcc"] < 0.9 or run["shd"] > run["d"] / 2
 
 
 def _row(name: str, runs: list[Record]) -> list[Any]:
@@ -51,12 +45,6 @@ def _row(name: str, runs: list[Record]) -> list[Any]:
     return [name, *(beside(*figure) for figure in figures), verdict_cell(runs)]
 
 
-def _verdicts(runs: list[Record]) -> Iterator[list[Any]]:
-    for name, bad in (("MCC < 0.9 or shd > d/2", True), ("The others", False)):
-        counts = Counter(run["verdict"] for run in runs if _is_bad(run) == bad)
-        yield [name, counts["ok"], counts["doubtful"], counts["failed"]]
-
-
 def main() -> None:
     if unknown := set(FLAGS.world) - set(WORLDS):
         raise ValueError(f"Unknown world {unknown.pop()!r}. Choose from {', '.join(WORLDS)}.")
@@ -66,9 +54,7 @@ def main() -> None:
         for name in FLAGS.world
     }
     header = ["World", "MCC (lowest)", "shd (highest)", "Wrong targets", "Seconds", "Verdicts"]
-    print(markdown(header, [_row(*pair) for pair in runs.items()]), end="\n\n")
-    everything = [run for own in runs.values() for run in own]
-    print(markdown(["Fits", "ok", "doubtful", "failed"], _verdicts(everything)))
+    print(markdown(header, [_row(*pair) for pair in runs.items()]))
 
 
 if __name__ == "__main__":

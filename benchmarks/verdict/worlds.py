@@ -67,7 +67,7 @@ SOUND = {
     "sparse": World(replace(USUAL, degree=0.8)),
     "some_noise": World(replace(USUAL, noise=0.3), NOISE),
     "linear_noise": World(replace(USUAL, mixing="linear", noise=0.3), NOISE),
-    "600_rows": World(replace(USUAL, n=600), FEW_ROWS),
+    "600_rows": World(replace(USUAL, n=600), f"{OPTIMUM}|{FEW_ROWS}"),
     "context": World(replace(SMALL, n_context=1)),
     "repeats": World(replace(SMALL, targets=(0, 0, 1, 2, 3, -1))),
     "no_shifts": World(replace(USUAL, shift=(0.0, 0.0), new_variance=(3.0, 6.0))),

@@ -8,7 +8,7 @@ import numpy as np
 from crl_jax.data.copies import find_originals
 from crl_jax.data.environments import MIN_ROWS, Environments, Label
 from crl_jax.data.fences import Fences
-from crl_jax.data.outliers import find_outliers
+from crl_jax.data.outliers import find_outliers, find_wild_images
 from crl_jax.data.source import Source
 
 # Images are slow to read, so all are compared only where some of so many repeat.
@@ -69,38 +69,50 @@ def _is_enough(groups: list[np.ndarray]) -> bool:
     return min(len(groups[0]), max(map(len, groups[1:]))) >= MIN_ROWS
 
 
+def _outliers(
+    source: Source, environments: Environments, normalize: str | None
+) -> tuple[Fences | None, Dirt]:
+    dirt = Dirt(source.shape[0])
+    # Integer pixels have a bounded range, and so have counts once they are scaled and logged.
+    if source.is_images and source.dtype.kind == "f":
+        return None, replace(dirt, wild_rows=find_wild_images(source, environments))
+    if source.is_images or normalize == "counts":
+        return None, dirt
+    fences, rows, cells = find_outliers(source, environments, normalize == "log")
+    columns = {j: source.column(j) for j in np.unique(cells[:, 1]).tolist()}
+    return fences, replace(dirt, wild_rows=rows, wild_cells=cells, columns=columns)
+
+
+def _without_copies(
+    groups: list[np.ndarray], labels: list[Label], originals: np.ndarray, dirt: Dirt
+) -> tuple[list[np.ndarray], Dirt]:
+    distinct = [np.sort(own[np.unique(originals[own], return_index=True)[1]]) for own in groups]
+    sizes = zip(labels, map(len, groups), map(len, distinct), strict=True)
+    pooled, padded = originals[np.concatenate(distinct)], not _is_enough(distinct)
+    repeated = {label: (rows, own) for label, rows, own in sizes if own < rows}
+    kept = [
+        np.union1d(own, np.setdiff1d(rows, own)[: max(MIN_ROWS - len(own), 0) * padded])
+        for rows, own in zip(groups, distinct, strict=True)
+    ]
+    shared = len(pooled) - len(np.unique(pooled))
+    return kept, replace(dirt, repeated=repeated, shared=shared, padded=padded)
+
+
 def clean(
     source: Source, environments: Environments, normalize: str | None
 ) -> tuple[Environments, Fences | None, Dirt]:
     """Return the rows to fit, a table's fences, and what was found."""
-    dirt, fences, groups = Dirt(source.shape[0]), None, environments.rows
-    # Counts are scaled to one size and logged, which leaves none of them wild.
-    if not source.is_images and normalize != "counts":
-        fences, rows, cells = find_outliers(source, environments, normalize == "log")
-        columns = {j: source.column(j) for j in np.unique(cells[:, 1]).tolist()}
-        dirt = replace(dirt, wild_rows=rows, wild_cells=cells, columns=columns)
-        if rows.size:
-            groups = [np.setdiff1d(own, rows, assume_unique=True) for own in groups]
-        if not _is_enough(groups):
-            raise ValueError(
-                f"{len(rows):,} rows are outliers, such as row {rows[0]}. Without them the control "
-                f"or every intervention has fewer than {MIN_ROWS} rows. Correct them, or add rows."
-            )
+    (fences, dirt), groups = _outliers(source, environments, normalize), environments.rows
+    if (wild := dirt.wild_rows).size:
+        groups = [np.setdiff1d(own, wild, assume_unique=True) for own in groups]
+    if not _is_enough(groups):
+        raise ValueError(
+            f"{len(wild):,} rows are outliers, such as row {wild[0]}. Without them the control or "
+            f"every intervention has fewer than {MIN_ROWS} rows. Correct them, or add rows."
+        )
     originals = _originals(source, environments)
     if (originals != np.arange(len(originals))).any():
-        distinct = [np.sort(own[np.unique(originals[own], return_index=True)[1]]) for own in groups]
-        sizes = zip(environments.labels, map(len, groups), map(len, distinct), strict=True)
-        pooled = originals[np.concatenate(distinct)]
-        dirt = replace(
-            dirt,
-            repeated={label: (rows, own) for label, rows, own in sizes if own < rows},
-            shared=len(pooled) - len(np.unique(pooled)),
-            padded=not _is_enough(distinct),
-        )
-        groups = [
-            np.union1d(kept, np.setdiff1d(own, kept)[: max(MIN_ROWS - len(kept), 0) * dirt.padded])
-            for own, kept in zip(groups, distinct, strict=True)
-        ]
+        groups, dirt = _without_copies(groups, environments.labels, originals, dirt)
     if groups is not environments.rows:
         environments = _only(environments, groups)
     return environments, fences, dirt

@@ -39,9 +39,11 @@ def find_originals(source: Source, rows: np.ndarray) -> np.ndarray:
     if np.diff(np.sort(whole)).all():
         return rows
     _, first, which = np.unique(whole, return_index=True, return_inverse=True)
-    lone, near = np.zeros(len(first), bool), len(first)
+    lone, near = np.ones(len(first), bool), len(first)
     for half in prints[first].T:
         _, same, counts = np.unique(half, return_inverse=True, return_counts=True)
-        lone, near = lone | (counts[same] == 1), min(near, len(first) - len(counts))
+        lone, near = lone & (counts[same] == 1), min(near, len(first) - len(counts))
     originals = np.where(lone[which], rows[first][which], rows)
-    return originals if (originals != rows).sum() > _OUTNUMBERED * near else rows
+    copies = (originals != rows).sum()
+    by_chance = len(rows) - len(first) - copies
+    return originals if copies > _OUTNUMBERED * (near + by_chance) else rows

@@ -15,6 +15,7 @@ from crl_jax.data.within import codes_of
 _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 5000, 300, 2_000_000
 # Far values are a group's own where they are this share of its rows, and chance cannot explain it.
 _OWN_SHARE, _CHANCE = 0.1, 1e-6
+_RANGES = 20
 
 
 class Outliers(NamedTuple):
@@ -64,6 +65,18 @@ def _widened(
             far = np.abs(values[theirs])
             reach[j] = max(reach[j], 2 * min(far.max(), 10 * np.quantile(far, 0.9)))
     return replace(fences, reach=reach)
+
+
+def find_wild_images(source: Source, environments: Environments) -> np.ndarray:
+    """Return the numbers of the images with a pixel far outside every environment's usual range."""
+    flat = (block.reshape(len(block), -1) for block in source.blocks())
+    ends = np.concatenate([np.column_stack([x.min(1), x.max(1)]) for x in flat]).astype(float)
+    usual = np.array([np.median(ends[rows], axis=0) for rows in environments.rows])
+    usual = usual[usual[:, 1] > usual[:, 0]]
+    if not usual.size:
+        return np.zeros(0, int)
+    centre, width = (usual.max() + usual.min()) / 2, np.ptp(usual)
+    return np.flatnonzero(np.abs(ends - centre).max(1) > _RANGES * width)
 
 
 def find_outliers(source: Source, environments: Environments, logged: bool) -> Outliers:

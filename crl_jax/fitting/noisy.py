@@ -84,8 +84,9 @@ def _result(
     structure, control = found.structure, groups[0][:20_000]
     z = structure.latents(control)
     white = (z - z.mean(0)) @ Moments.of([z]).whitener()
+    active = effects.q_values(factoring.p_values) < 0.05
     evidence = NoisyEvidence(
-        active=effects.q_values(factoring.p_values) < 0.05,
+        active=active,
         certain=effects.certain(factoring.p_values),
         targets=structure.targets,
         fit=found.grouping.fit,
@@ -95,7 +96,7 @@ def _result(
         non_gaussianity=0.0 if curves else non_gaussianity.measure(white) - 6 / len(control),
         bent=factoring.bent,
         curved=curves is not None,
-        wall=_wall(structure, groups) if found.graph.claimed else None,
+        wall=_wall(structure, groups) if found.graph.claimed and active.any() else None,
     )
     sizes = Architecture(task.recipe.name, "factors", task.shape, k, task.interventions, 0, 0)
     return Result(

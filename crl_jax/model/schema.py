@@ -107,7 +107,8 @@ def _recipe(stored: Record, given: Recipe | None, where: str) -> Recipe:
 
 def _diagnostics(stored: Record) -> Diagnostics:
     aside, outliers = dict(stored.get("set_aside", ())), map(tuple, stored.get("outliers", ()))
-    return Diagnostics(**stored | {"set_aside": aside, "outliers": list(outliers)})
+    restored: Record = {"set_aside": aside, "outliers": list(outliers)}
+    return Diagnostics(**stored | restored)
 
 
 def from_record(

@@ -54,9 +54,6 @@ class Images(Exact):
     @classmethod
     def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
         """Measure a sample of every environment's images."""
-        if source.dtype.kind == "f":
-            for _ in source.blocks():  # Reading checks for NaN, before any training.
-                pass
         height, width, channels = source.shape[1:]
         shrink = min(config.image_size / max(height, width), 1)
         shape = (max(round(height * shrink), 2), max(round(width * shrink), 2), channels)

@@ -16,7 +16,8 @@ def non_negative(rows: np.ndarray, normalize: str | None) -> np.ndarray:
     if (rows < 0).any():
         raise ValueError(
             f"normalize={normalize!r} needs values of at least 0, but column "
-            f"{np.argwhere(rows < 0)[0, 1]} holds {rows[rows < 0][0]:g}. Is it already scaled?"
+            f"{np.argwhere(rows < 0)[0, 1]} holds {rows[rows < 0][0]:g}. Is it already scaled? "
+            "If that is a code for a missing value, drop its rows."
         )
     return rows.astype(np.result_type(rows, np.float32), copy=False)
 

@@ -45,6 +45,7 @@ OF_THE_DATA = (
     leaks,
     confounding,
     no_effect,
+    fold,
     set_aside,
     known_edges,
     responders,
@@ -53,7 +54,6 @@ OF_THE_DATA = (
 OF_THE_FIT = (
     sampling_error,
     unexplained,
-    fold,
     misfit,
     strays,
     invariance,
@@ -72,7 +72,7 @@ OF_THE_FIT = (
     unproved,
 )
 # In their place, for a factor model.
-OF_THE_FACTORS = (noisy_graph, placement, noisy_latents, fold)
+OF_THE_FACTORS = (noisy_graph, placement, noisy_latents)
 _GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {

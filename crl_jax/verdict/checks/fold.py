@@ -21,7 +21,7 @@ _GAUSSIAN = (np.exp(-(ndtri(_TAIL) ** 2) / 2) / (2 * np.pi) ** 0.5 / _TAIL + ndt
 )
 _WORTH_TURNING, _STEPS = 0.75, (0.4, 0.2, 0.1)
 _ABRUPT = 0.75
-_WIDEST_GAP = 0.4
+_WIDEST_GAP, _BLUR = 0.4, 0.1
 # The depths, decoded and encoded, below which a wall is a doubt, and below which it is a hint.
 _WALL, _STRETCHED, _HINT, _HINT_STRETCHED = 0.62, 0.8, 0.76, 0.85
 
@@ -95,7 +95,10 @@ def measure(
     along = [(own[::stride] - some.mean(0)) @ (w @ whiten) for own in nodes]
     arcs = [np.interp(own, knots, lengths) for own in along]
     pooled = np.sort(np.concatenate(arcs))
-    large = [np.sort(own) for own in arcs if len(own) >= _FEWEST_ROWS] or [pooled]
+    small = np.concatenate([own[: len(own) * (len(own) < _FEWEST_ROWS)] for own in arcs])
+    large = [np.sort(own) for own in (*arcs, small) if len(own) >= _FEWEST_ROWS]
+    if len(large) < 2:
+        return None
     ends = np.array([own[int(_TAIL * len(own))] for own in large])
     ends = (ends - np.median(ends)) / max(np.ptp(np.quantile(pooled, [0.25, 0.75])), 1e-12)
     moved = np.abs(ends) * ((ends < 0) | (np.array([_depth(own) for own in large]) < _ABRUPT))
@@ -109,7 +112,7 @@ def check(case: Case) -> Iterator[Finding]:
         return
     # An intervention can shift its rows clear of the wall, so a gap counts only so far.
     hint = wall.depth + min(wall.gap, _WIDEST_GAP) / 2
-    score = max(hint, wall.depth + wall.moved)
+    score = max(hint, wall.depth + wall.moved - _BLUR)
     yield Finding(OK, None, {"tail_depth": score})
     if wall.encoded < _HINT_STRETCHED and hint < _HINT:
         where = listed([case.names[wall.latent]]) if wall.latent >= 0 else "a context latent"

@@ -1,6 +1,7 @@
 """Does an edge keep its weight where its cause is intervened on? One that is not causal fades."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,7 @@ def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) ->
         hits: (interventions, d).
     """
     patterns, which = np.unique(np.pad(hits, ((1, 0), (0, 0))), axis=0, return_inverse=True)
-    pooled = (
-        np.concatenate([nodes[e] for e in np.flatnonzero(which == i)]) for i in range(len(patterns))
-    )
+    pooled = (np.concatenate(list(compress(nodes, which == i))) for i in range(len(patterns)))
     groups = [z[:: -(-len(z) // _MOST_ROWS)] for z in pooled]
     every = np.concatenate(groups)
     basis, d = Basis.of(every, min(_PRODUCTS, len(every) // _ROWS_A_TERM)), len(edges)

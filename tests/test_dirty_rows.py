@@ -1,0 +1,179 @@
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from benchmarks.verdict import dirt
+from crl_jax import CausalRepresentation, load
+from crl_jax.data.cleaning import clean
+from crl_jax.data.environments import index_environments
+from crl_jax.data.source import Source
+from crl_jax.metrics import mcc
+
+ENV = np.arange(3000) % 4
+
+
+def rows(seed, p=20):
+    """Three factors, shifted by the environment, with a little noise."""
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=(len(ENV), 3)) + 2 * (ENV[:, None] == [1, 2, 3])
+    return z @ rng.normal(size=(3, p)) + 0.02 * rng.normal(size=(len(ENV), p)), rng
+
+
+def cleaned(x, env=ENV, normalize=None, design=None):
+    source = Source(x)
+    source.design = design
+    return clean(source, index_environments(env, 0, len(env)), normalize)
+
+
+def is_clean(found):
+    return not (found.outliers or found.repeated or found.shared)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_exactly_the_wild_rows_and_cells_are_found_and_mended(seed):
+    x, rng = rows(seed)
+    x = x * 10.0 ** rng.integers(-3, 4, 20) + rng.normal(0, 100, 20)
+    chosen, columns = rng.choice(len(x), 40, replace=False), rng.integers(0, 20, 30)
+    y = x.copy()
+    y[chosen[30:]] = rng.choice([-1e9, 1e12, 1e30])
+    y[chosen[:30], columns] += (
+        rng.choice([-1, 1], 30) * rng.uniform(30, 999, 30) * x.std(0)[columns]
+    )
+    kept, fences, found = cleaned(y)
+    assert set(found.outliers) == {(r, None) for r in chosen[30:]} | set(
+        zip(chosen[:30], columns, strict=True)
+    )
+    assert set(np.concatenate(kept.rows)) == set(range(len(x))) - set(chosen[30:])
+    error = (fences.mend(y) - x) / x.std(0)
+    assert np.median(np.abs(error[chosen[:30], columns])) < 0.1
+    assert not np.delete(error, chosen, 0).any()
+
+
+@pytest.mark.parametrize("where", [ENV == 2, np.arange(3000) % 3 == 0])
+def test_a_code_for_missing_is_wild_however_often_it_stands(where):
+    x, _ = rows(0)
+    x[where, 4] = -9999
+    assert cleaned(x)[2].wild_cells.tolist() == [[i, 4] for i in np.flatnonzero(where)]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [np.sign, np.tanh, np.round, lambda x: np.exp(x / 8), lambda x: np.maximum(x - 4, 0) + 0.0],
+)
+def test_odd_but_honest_columns_are_left_alone(shape):
+    x, _ = rows(1)
+    assert is_clean(cleaned(np.hstack([shape(x[:, :10]), x[:, 10:]]))[2])
+
+
+def test_far_values_that_an_intervention_or_a_batch_makes_are_no_outliers():
+    x, rng = rows(2)
+    env, batch = np.where(np.arange(3000) < 40, 9, ENV), rng.random(3000) < 0.03
+    x[env == 9, :5] += 500
+    assert is_clean(cleaned(x, env)[2])
+    x[batch] += 300
+    assert len(cleaned(x, env)[2].wild_rows) == batch.sum()
+    assert is_clean(cleaned(x, env, design=sparse.csr_array(1.0 * batch[:, None]))[2])
+
+
+def test_skewed_values_are_judged_as_they_are_fitted():
+    x = np.exp(8 + rows(3)[0] / 4)
+    x[7, 3] = -9999
+    _, fences, found = cleaned(x, normalize="log")
+    assert found.outliers == [(7, 3)] and fences.mend(x).min() > 0
+
+
+def test_a_wild_image_is_set_aside():
+    x = np.random.default_rng(0).random((200, 6, 6, 1), np.float32)
+    x[17], x[30, 2, 2] = -9999, 1e6
+    assert cleaned(x, ENV[:200])[2].outliers == [(17, None), (30, None)]
+
+
+@pytest.mark.parametrize("form", ["table", "counts", "images"])
+def test_copies_are_counted_and_left_out(form):
+    x, rng = rows(4, 36)
+    if form == "counts":
+        x = rng.poisson(np.exp(3 + x / 8))
+    y, _ = dirt.repeated_rows(x, ENV, rng)
+    y = {"table": y, "counts": sparse.csr_array(y), "images": y.reshape(-1, 6, 6, 1)}[form]
+    kept, _, found = cleaned(y, normalize="counts" if form == "counts" else None)
+    assert found.repeated == dict.fromkeys([1, 2, 3], (750, 36))
+    assert kept.sizes.tolist() == [750, 36, 36, 36]
+
+
+@pytest.mark.parametrize("p", [1, 2, 5, 24])
+@pytest.mark.parametrize("mean", [0.01, 0.3, 3])
+def test_rows_that_are_equal_by_chance_are_no_copies(p, mean):
+    x = np.random.default_rng(p).poisson(mean, (3000, p))
+    assert is_clean(cleaned(x, normalize="counts")[2])
+
+
+def test_a_group_of_copies_is_set_aside_and_copies_of_the_control_stay():
+    x, _ = rows(5)
+    x[ENV == 3], x[np.flatnonzero(ENV == 1)[:100]] = x[3], x[ENV == 0][:100]
+    kept, _, found = cleaned(x)
+    assert (kept.labels, kept.aside, kept.sizes.tolist()) == ([0, 1, 2], {3: 1}, [750] * 3)
+    assert found.shared == 100
+
+
+def fit(x, env):
+    with warnings.catch_warnings(action="ignore"):
+        return CausalRepresentation(method="linear", random_state=0).fit(x, env=env)
+
+
+@pytest.mark.parametrize(
+    "distinct, verdict, count", [(40, "doubtful", "2,130"), (20, "failed", "2,190")]
+)
+def test_the_verdict_counts_the_duplicates(distinct, verdict, count):
+    x, _ = rows(6)
+    x[ENV > 0] = x[np.arange(3000) % (4 * distinct)][ENV > 0]
+    found = fit(x, ENV).diagnostics_
+    assert found.claims["effects"] == verdict
+    assert any(f"{count} duplicate rows in 1, 2, 3" in reason for reason in found.reasons)
+
+
+def test_few_controls_are_named():
+    x, rng = rows(7)
+    found = fit(*dirt.few_controls(x, ENV, rng)).diagnostics_
+    assert found.verdict != "ok" and any("control has only 40 rows" in r for r in found.reasons)
+
+
+def test_a_dirty_table_gives_the_clean_fit_and_lists_its_outliers(data, table, model, tmp_path):
+    x, env = table[0].copy(), table[1]
+    x.iloc[11], x.iloc[4000, 3] = -9999, 1e4
+    with pytest.warns(UserWarning, match="outliers"):
+        found = CausalRepresentation(control="untreated", random_state=0).fit(x, env=env)
+    said = found.diagnostics_
+    assert said.verdict == model.diagnostics_.verdict == "ok"
+    assert said.outliers == [(11, None), (4000, 3)]
+    assert any("row 4000, column 'f3'" in reason for reason in said.reasons)
+    found.save(tmp_path / "model.safetensors")
+    for same in (found, load(tmp_path / "model.safetensors"), pickle.loads(pickle.dumps(found))):
+        assert same.diagnostics_ == said
+        with pytest.warns(UserWarning, match="2 of 8,000 rows have values far outside"):
+            z = same.transform(x)
+        assert mcc(data.z.reshape(-1, 3), z) > 0.98
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: 1000 * x,
+        lambda x: x / 1000,
+        lambda x: 1.8 * x + 32,
+        lambda x: np.log1p(x + 1),
+        lambda x: x[:, ::-1],
+        lambda x: 50 * x[:1],
+    ],
+)
+def test_rows_in_other_units_get_a_warning(change, data, model):
+    with pytest.warns(UserWarning, match="far outside"):
+        model.transform(change(np.asarray(data.x_test)))
+
+
+def test_rows_like_the_fitted_ones_get_none(data, model):
+    with warnings.catch_warnings(action="error"):
+        for x in (data.x_test, data.x_test[:1], *data.x, model.sample(200, random_state=0)):
+            assert np.isfinite(model.transform(np.asarray(x))).all()
