@@ -28,7 +28,7 @@ def judged(**more):
 
 
 def with_wall(nodes, speed=np.ones_like):
-    some = np.random.default_rng(0).permutation(np.concatenate(nodes))[: fold.ROWS]
+    some = fold.some_rows(nodes)
     return judged(wall=fold.measure(nodes, some, speed(some)[..., None] ** 2 * np.eye(3), 3))
 
 
@@ -99,6 +99,6 @@ def test_the_null_law_of_a_misfit_has_its_level(k, monkeypatch):
 
 
 def test_a_faint_wall_only_explains_another_doubt():
-    wall = fold.Wall(depth=0.55, encoded=0.7, gap=0.5, moved=0.0, latent=1)
+    wall = fold.Wall(depth=0.55, opposite=1.2, encoded=0.7, gap=0.5, moved=0.0, latent=1)
     assert judged(wall=wall).verdict == "ok"
     assert "latent's sign" in judged(wall=wall, missing_dimensions=1).reasons[0]

@@ -66,10 +66,8 @@ def read_scores(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> N
 
 def _wall(structure: Structure, groups: list[np.ndarray]) -> fold.Wall | None:
     """The scores follow the features without a stretch, so their own lengths serve."""
-    nodes = [structure.latents(h) for h in groups]
-    some = np.concatenate(nodes)
-    some = some[np.random.default_rng(0).permutation(len(some))[: fold.ROWS]]
-    return fold.measure(nodes, some, np.tile(np.eye(structure.d), (len(some), 1, 1)), structure.d)
+    nodes = [(h - structure.origin) @ structure.unmixing.T for h in groups]
+    return fold.measure(nodes, fold.some_rows(nodes), None, structure.d)
 
 
 def _result(

@@ -24,8 +24,7 @@ def has_strays(attempt: Attempt) -> bool:
 
 
 def _wall(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Wall | None:
-    found, h = attempt.structure, np.concatenate(attempt.reading.groups)
-    h = h[np.random.default_rng(0).permutation(len(h))[: fold.ROWS]]
+    found, h = attempt.structure, fold.some_rows(attempt.reading.groups)
     back, parts = np.linalg.pinv(found.unmixing), []
     for start in range(0, len(h), TANGENT_ROWS):
         tangents = attempt.network.tangents(attempt.trained.params, h[start : start + TANGENT_ROWS])

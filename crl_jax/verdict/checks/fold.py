@@ -13,17 +13,18 @@ from scipy.special import ndtri
 
 from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding, listed
 
-ROWS = 1500
+_ROWS = 1500
 _TAIL, _SMOOTHED, _MOST_ROWS, _FEWEST_ROWS = 0.02, 21, 20_000, 200
 # A Gaussian's tail has the depth 1, and half of one has 0.29.
 _GAUSSIAN = (np.exp(-(ndtri(_TAIL) ** 2) / 2) / (2 * np.pi) ** 0.5 / _TAIL + ndtri(0.25)) / (
     2 * ndtri(0.75)
 )
-_WORTH_TURNING, _STEPS = 0.75, (0.4, 0.2, 0.1)
-_ABRUPT = 0.75
-_WIDEST_GAP, _BLUR = 0.4, 0.1
-# The depths, decoded and encoded, below which a wall is a doubt, and below which it is a hint.
-_WALL, _STRETCHED, _HINT, _HINT_STRETCHED = 0.62, 0.8, 0.76, 0.85
+_STEPS, _STARTS, _WIDEST_GAP = (0.8, 0.4, 0.4, 0.2, 0.1), 3, 0.4
+# Depths. Below the first a wall is a doubt, and below the second a hint.
+_WALL, _HINT = 0.7, 0.85
+# Below these an end is abrupt, was not stretched at all, and was not stretched to a whole tail.
+_ABRUPT, _UNSTRETCHED, _STRETCHED = 0.75, 0.6, 0.91
+_OPEN_END = 0.95
 
 
 class Wall(NamedTuple):
@@ -31,6 +32,7 @@ class Wall(NamedTuple):
 
     Attributes:
         depth: Of the tail along the decoded surface, as a share of a Gaussian's.
+        opposite: The same at the other end. A mixing that saturates mostly shortens both.
         encoded: The same in the representation. A mixing that only saturates leaves it at 1.
         gap: Between the environments' ends, in interquartile ranges.
         moved: The part of that which a fold cannot explain: by an environment that passes the
@@ -39,6 +41,7 @@ class Wall(NamedTuple):
     """
 
     depth: float
+    opposite: float
     encoded: float
     gap: float
     moved: float
@@ -51,47 +54,70 @@ def _depth(ranked: np.ndarray) -> float:
     return float((low - tail) / max(high - low, 1e-12) / _GAUSSIAN)
 
 
+class _Surface:
+    """Some rows (rows, k) of the nodes, whitened, and the decoder's `metric` (rows, k, k) there."""
+
+    def __init__(self, some: np.ndarray, metric: np.ndarray | None) -> None:
+        eye = np.eye(some.shape[1])
+        self.colour = np.linalg.cholesky(np.atleast_2d(np.cov(some.T)) + 1e-9 * eye)
+        self.whiten, self._inverse = np.linalg.inv(self.colour), None
+        self._z = ((some - some.mean(0)) @ self.whiten.T).astype(np.float32)
+        # The latents, what is each one's own, and the way in which the decoded volume shrinks.
+        self._starts = [*self.colour, *self.whiten.T]
+        if metric is not None:
+            metric = metric + (1e-5 * np.einsum("nii", metric).mean() + 1e-12) * eye
+            inverse = self.whiten @ np.linalg.inv(metric) @ self.whiten.T
+            self._inverse = inverse.reshape(len(some), -1).astype(np.float32)
+            self._starts.append(np.linalg.slogdet(metric)[1] @ self._z + 1e-9)
+
+    def profile(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows' sorted places (rows,) along `w` (k,), and how far those are decoded."""
+        along = self._z @ (w := w.astype(np.float32))
+        if self._inverse is None:
+            return (ranked := np.sort(along)), ranked
+        ranked = along[order := np.argsort(along)]
+        slowness = np.log(np.abs(self._inverse @ np.outer(w, w).ravel()) + 1e-30)[order]
+        speed = np.exp(-0.5 * uniform_filter1d(slowness, _SMOOTHED))
+        return ranked, np.cumsum(np.diff(ranked, prepend=ranked[0]) * speed)
+
+    def _depth(self, w: np.ndarray) -> float:
+        return _depth(self.profile(w)[1])
+
+    def _turned(self, w: np.ndarray) -> np.ndarray:
+        least, eye = self._depth(w), np.eye(len(w))
+        for step in _STEPS:
+            for axis in (*eye, *-eye):
+                if (rival := self._depth(v := w + step * axis)) < least:
+                    least, w = rival, v / np.linalg.norm(v)
+        return w
+
+    def shallowest(self) -> np.ndarray:
+        """Return the direction (k,) whose low end is the most abrupt that a local search finds."""
+        starts = [sign * w / np.linalg.norm(w) for w in self._starts for sign in (1, -1)]
+        return min(map(self._turned, sorted(starts, key=self._depth)[:_STARTS]), key=self._depth)
+
+
+def some_rows(groups: Sequence[np.ndarray]) -> np.ndarray:
+    """Draw (rows, k) from the `groups`, as many as `measure` needs."""
+    pooled = np.concatenate(groups)
+    return pooled[np.random.default_rng(0).choice(len(pooled), min(_ROWS, len(pooled)), False)]
+
+
 def measure(
-    nodes: Sequence[np.ndarray], some: np.ndarray, metric: np.ndarray, d: int
+    nodes: Sequence[np.ndarray], some: np.ndarray, metric: np.ndarray | None, d: int
 ) -> Wall | None:
     """Search the directions for a wall, or return None for too few rows.
 
     Args:
         nodes: (rows, k) in each environment: the `d` latents, then the context.
-        some: (rows, k), up to `ROWS` of those.
-        metric: (rows, k, k), the decoder's squared lengths there.
+        some: (rows, k), of those.
+        metric: (rows, k, k), the decoder's squared lengths there, or None if it is linear.
     """
-    n, k = some.shape
-    if n < 2 * _FEWEST_ROWS:
+    if len(some) < 2 * _FEWEST_ROWS:
         return None
-    colour = np.linalg.cholesky(np.atleast_2d(np.cov(some.T)) + 1e-9 * np.eye(k))
-    whiten, ridge = np.linalg.inv(colour), 1e-6 * np.einsum("nii", metric).mean() + 1e-12
-    z, metric = (some - some.mean(0)) @ whiten.T, metric + ridge * np.eye(k)
-    inverse = (whiten @ np.linalg.inv(metric) @ whiten.T).reshape(n, -1)
-
-    def profile(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(along := z @ w)
-        slowness = np.log(inverse @ np.outer(w, w).ravel())[order]
-        speed = np.exp(-0.5 * uniform_filter1d(slowness, _SMOOTHED))
-        return along[order], np.cumsum(np.diff(along[order], prepend=along.min()) * speed)
-
-    def depth(w: np.ndarray) -> float:
-        return _depth(profile(w)[1])
-
-    def turned(w: np.ndarray) -> np.ndarray:
-        least = depth(w)
-        for step in _STEPS * (least < _WORTH_TURNING):
-            for axis in np.vstack([np.eye(k), -np.eye(k)]):
-                if (rival := depth(v := w + step * axis)) < least:
-                    least, w = rival, v / np.linalg.norm(v)
-        return w
-
-    # The latents, what is each one's own, and the way in which the decoded volume shrinks.
-    starts = np.vstack([colour, whiten.T, np.linalg.slogdet(metric)[1] @ z + 1e-9])
-    starts /= np.linalg.norm(starts, axis=1, keepdims=True)
-    w = min(map(turned, sorted([*starts, *-starts], key=depth)[:3]), key=depth)
-
-    stride, (knots, lengths) = -(-sum(map(len, nodes)) // _MOST_ROWS), profile(w)
+    surface = _Surface(some, metric)
+    w, colour, whiten = surface.shallowest(), surface.colour, surface.whiten
+    stride, (knots, lengths) = -(-sum(map(len, nodes)) // _MOST_ROWS), surface.profile(w)
     along = [(own[::stride] - some.mean(0)) @ (w @ whiten) for own in nodes]
     arcs = [np.interp(own, knots, lengths) for own in along]
     pooled = np.sort(np.concatenate(arcs))
@@ -104,17 +130,26 @@ def measure(
     moved = np.abs(ends) * ((ends < 0) | (np.array([_depth(own) for own in large]) < _ABRUPT))
     nearest = int(np.abs(colour @ w / np.linalg.norm(colour, axis=1)).argmax())
     encoded = _depth(np.sort(np.concatenate(along)))
-    return Wall(_depth(pooled), encoded, np.ptp(ends), moved.max(), nearest if nearest < d else -1)
+    return Wall(
+        _depth(pooled),
+        _depth(-pooled[::-1]),
+        encoded,
+        np.ptp(ends),
+        moved.max(),
+        nearest if nearest < d else -1,
+    )
 
 
 def check(case: Case) -> Iterator[Finding]:
     if (wall := case.evidence.wall) is None:
         return
     # An intervention can shift its rows clear of the wall, so a gap counts only so far.
-    hint = wall.depth + min(wall.gap, _WIDEST_GAP) / 2
-    score = max(hint, wall.depth + wall.moved - _BLUR)
+    score = wall.depth + min(wall.gap, _WIDEST_GAP) / 2
+    # A learned law leaves the edge of the noise as it is.
+    if wall.encoded < _UNSTRETCHED:
+        score = max(score, wall.depth + wall.moved)
     yield Finding(OK, None, {"tail_depth": score})
-    if wall.encoded < _HINT_STRETCHED and hint < _HINT:
+    if score < _HINT and wall.encoded < _STRETCHED and wall.opposite > _OPEN_END:
         where = listed([case.names[wall.latent]]) if wall.latent >= 0 else "a context latent"
         yield Finding(
             DOUBTFUL,
@@ -122,5 +157,5 @@ def check(case: Case) -> Iterator[Finding]:
             "mixing may lose a latent's sign, as a square or a magnitude does, or the fit is a "
             "bad optimum that folds it. Add features that tell its two sides apart.",
             claim="targets",
-            explains=score >= _WALL or wall.encoded >= _STRETCHED,
+            explains=score >= _WALL,
         )
