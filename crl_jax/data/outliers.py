@@ -84,8 +84,8 @@ def find_outliers(source: Source, environments: Environments, logged: bool) -> O
     sample = _sample(source)
     fences, places, found = Fences.fit(sample, logged), [np.zeros((0, 2), int)], [np.zeros(0)]
     for at, block in source.numbered():
-        if (wild := fences.wild(block)).any():
-            rows, columns = np.nonzero(wild)
+        if fences.wild(np.array([block.min(0), block.max(0)])).any():
+            rows, columns = np.nonzero(wild := fences.wild(block))
             places.append(np.column_stack([at[rows], columns]))
             found.append(fences.deviations(block)[wild])
     cells, values = np.concatenate(places), np.concatenate(found)

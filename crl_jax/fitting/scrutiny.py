@@ -50,9 +50,10 @@ def scrutinised(task: Task, attempt: Attempt) -> Evidence:
     if found.reconstruction is None or not task.recipe.searches or not found.active.any():
         return found
     nodes = [(h - structure.origin) @ structure.unmixing.T for h in attempt.reading.groups]
-    drift = invariance.measure(nodes, structure.target_matrix, structure.adjacency != 0)
-    closer = Scrutiny(_largest_misfits(attempt), drift, _unexplained(task, attempt))
-    # The spike of a held node would pass for a wall.
-    return replace(
-        found, scrutiny=closer, wall=None if np.any(found.held) else _wall(attempt, nodes)
+    # The networks stretch a held node's spike until it would pass for a drift, or a wall.
+    held = bool(np.any(found.held))
+    drift = invariance.measure(
+        nodes, structure.target_matrix, (structure.adjacency != 0) & (not held)
     )
+    closer = Scrutiny(_largest_misfits(attempt), drift, _unexplained(task, attempt))
+    return replace(found, scrutiny=closer, wall=None if held else _wall(attempt, nodes))

@@ -19,7 +19,9 @@ _TAIL, _SMOOTHED, _MOST_ROWS, _FEWEST_ROWS = 0.02, 21, 20_000, 200
 _GAUSSIAN = (np.exp(-(ndtri(_TAIL) ** 2) / 2) / (2 * np.pi) ** 0.5 / _TAIL + ndtri(0.25)) / (
     2 * ndtri(0.75)
 )
-_STEPS, _STARTS, _WIDEST_GAP = (0.8, 0.4, 0.4, 0.2, 0.1), 3, 0.4
+_WIDEST_GAP = 0.4
+# The search's starts and steps: in few dimensions, where it is cheap, and in more.
+_FEW, _THOROUGH, _QUICK = 6, (6, (0.8, 0.4, 0.4, 0.2, 0.1)), (2, (0.5, 0.2))
 # Depths. Below the first a wall is a doubt, and below the second a hint.
 _WALL, _HINT = 0.7, 0.85
 # Below these an end is abrupt, was not stretched at all, and was not stretched to a whole tail.
@@ -32,7 +34,7 @@ class Wall(NamedTuple):
 
     Attributes:
         depth: Of the tail along the decoded surface, as a share of a Gaussian's.
-        opposite: The same at the other end. A mixing that saturates mostly shortens both.
+        opposite: The same at the other end. Saturation or a bounded noise shortens both.
         encoded: The same in the representation. A mixing that only saturates leaves it at 1.
         gap: Between the environments' ends, in interquartile ranges.
         moved: The part of that which a fold cannot explain: by an environment that passes the
@@ -83,9 +85,9 @@ class _Surface:
     def _depth(self, w: np.ndarray) -> float:
         return _depth(self.profile(w)[1])
 
-    def _turned(self, w: np.ndarray) -> np.ndarray:
+    def _turned(self, w: np.ndarray, steps: Sequence[float]) -> np.ndarray:
         least, eye = self._depth(w), np.eye(len(w))
-        for step in _STEPS:
+        for step in steps:
             for axis in (*eye, *-eye):
                 if (rival := self._depth(v := w + step * axis)) < least:
                     least, w = rival, v / np.linalg.norm(v)
@@ -94,7 +96,9 @@ class _Surface:
     def shallowest(self) -> np.ndarray:
         """Return the direction (k,) whose low end is the most abrupt that a local search finds."""
         starts = [sign * w / np.linalg.norm(w) for w in self._starts for sign in (1, -1)]
-        return min(map(self._turned, sorted(starts, key=self._depth)[:_STARTS]), key=self._depth)
+        count, steps = _THOROUGH if len(self.colour) <= _FEW else _QUICK
+        best = sorted(starts, key=self._depth)[:count]
+        return min((self._turned(w, steps) for w in best), key=self._depth)
 
 
 def some_rows(groups: Sequence[np.ndarray]) -> np.ndarray:
@@ -128,11 +132,13 @@ def measure(
     ends = np.array([own[int(_TAIL * len(own))] for own in large])
     ends = (ends - np.median(ends)) / max(np.ptp(np.quantile(pooled, [0.25, 0.75])), 1e-12)
     moved = np.abs(ends) * ((ends < 0) | (np.array([_depth(own) for own in large]) < _ABRUPT))
+    # One shifted environment lengthens the pooled tail, and one that never nears it its own.
+    opposite = min(_depth(-pooled[::-1]), float(np.median([_depth(-own[::-1]) for own in large])))
     nearest = int(np.abs(colour @ w / np.linalg.norm(colour, axis=1)).argmax())
     encoded = _depth(np.sort(np.concatenate(along)))
     return Wall(
         _depth(pooled),
-        _depth(-pooled[::-1]),
+        opposite,
         encoded,
         np.ptp(ends),
         moved.max(),
