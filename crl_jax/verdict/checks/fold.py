@@ -22,8 +22,8 @@ _GAUSSIAN = (np.exp(-(ndtri(_TAIL) ** 2) / 2) / (2 * np.pi) ** 0.5 / _TAIL + ndt
 _WIDEST_GAP = 0.4
 # The search's starts and steps: in few dimensions, where it is cheap, and in more.
 _FEW, _THOROUGH, _QUICK = 6, (6, (0.8, 0.4, 0.4, 0.2, 0.1)), (2, (0.5, 0.2))
-# Depths. Below the first a wall is a doubt, and below the second a hint.
-_WALL, _HINT = 0.7, 0.85
+# Of the depth plus the gap. Below the first a wall is a doubt, and below the second a hint.
+_WALL, _HINT = 0.87, 1.06
 # Below these an end is abrupt, was not stretched at all, and was not stretched to a whole tail.
 _ABRUPT, _UNSTRETCHED, _STRETCHED = 0.75, 0.6, 0.91
 _OPEN_END = 0.95
@@ -150,10 +150,10 @@ def check(case: Case) -> Iterator[Finding]:
     if (wall := case.evidence.wall) is None:
         return
     # An intervention can shift its rows clear of the wall, so a gap counts only so far.
-    score = wall.depth + min(wall.gap, _WIDEST_GAP) / 2
+    score = wall.depth + min(wall.gap, _WIDEST_GAP)
     # A learned law leaves the edge of the noise as it is.
     if wall.encoded < _UNSTRETCHED:
-        score = max(score, wall.depth + wall.moved)
+        score = max(score, wall.depth + 1.5 * wall.moved)
     yield Finding(OK, None, {"tail_depth": score})
     if score < _HINT and wall.encoded < _STRETCHED and wall.opposite > _OPEN_END:
         where = listed([case.names[wall.latent]]) if wall.latent >= 0 else "a context latent"
