@@ -1,12 +1,15 @@
+import json
 import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
 from benchmarks.verdict import dirt
 from crl_jax import CausalRepresentation, load
+from crl_jax.cli import main
 from crl_jax.data.cleaning import clean
 from crl_jax.data.environments import index_environments
 from crl_jax.data.source import Source
@@ -177,3 +180,16 @@ def test_rows_like_the_fitted_ones_get_none(data, model):
     with warnings.catch_warnings(action="error"):
         for x in (data.x_test, data.x_test[:1], *data.x, model.sample(200, random_state=0)):
             assert np.isfinite(model.transform(np.asarray(x))).all()
+
+
+def test_the_command_reports_on_a_table_with_outliers_and_a_group_of_copies(tmp_path, capsys):
+    x, _ = rows(8, 6)
+    x[ENV == 3], x[10] = x[3], -9999
+    pd.DataFrame(x).add_prefix("f").assign(env=ENV).to_csv(tmp_path / "data.csv", index=False)
+    flags = ["--control=0", "--method=linear", f"--out={tmp_path / 'fit'}"]
+    assert main(["fit", str(tmp_path / "data.csv"), *flags]) == 0
+    found = json.loads((tmp_path / "fit/summary.json").read_text())
+    assert (found["outliers"], found["set_aside"]) == ([[10, None]], {"3": 1})
+    assert "749 duplicate rows" in capsys.readouterr().out
+    assert "Set aside as outliers" in (tmp_path / "fit/report.html").read_text()
+    assert len(pd.read_csv(tmp_path / "fit/latents.csv")) == len(x)

@@ -57,14 +57,6 @@ def _originals(source: Source, environments: Environments) -> np.ndarray:
     return find_originals(source, every)
 
 
-def _only(environments: Environments, groups: list[np.ndarray]) -> Environments:
-    """Keep the `groups`, and set aside those that are now too small."""
-    labels, large = environments.labels, [len(rows) >= MIN_ROWS for rows in groups]
-    aside = {k: len(rows) for k, rows, ok in zip(labels, groups, large, strict=True) if not ok}
-    kept = environments.with_rows(list(compress(groups, large)))
-    return replace(kept, labels=list(compress(labels, large)), aside=kept.aside | aside)
-
-
 def _is_enough(groups: list[np.ndarray]) -> bool:
     return min(len(groups[0]), max(map(len, groups[1:]))) >= MIN_ROWS
 
@@ -114,5 +106,6 @@ def clean(
     if (originals != np.arange(len(originals))).any():
         groups, dirt = _without_copies(groups, environments.labels, originals, dirt)
     if groups is not environments.rows:
-        environments = _only(environments, groups)
+        small = compress(environments.labels, [len(rows) < MIN_ROWS for rows in groups])
+        environments = environments.with_rows(groups).without(set(small))
     return environments, fences, dirt

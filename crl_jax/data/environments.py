@@ -1,5 +1,6 @@
 """Which row belongs to which environment, and which rows are held out."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -40,6 +41,14 @@ class Environments:
         controls = {label: np.intersect1d(own, rows[0]) for label, own in self.controls.items()}
         return replace(
             self, rows=rows, controls={k: own for k, own in controls.items() if len(own)}
+        )
+
+    def without(self, labels: Container[Label]) -> "Environments":
+        """Set the interventions with these `labels` aside."""
+        groups = dict(zip(self.labels, self.rows, strict=True))
+        aside = {label: len(groups.pop(label)) for label in self.labels[1:] if label in labels}
+        return replace(
+            self, labels=list(groups), rows=list(groups.values()), aside=self.aside | aside
         )
 
     def split(

@@ -101,6 +101,8 @@ def render_report(
             f"{responded.shape}."
         )
     environments = index_environments(env, fitted.arguments["control"], len(z))
+    # A group of outliers or copies was set aside, however many rows it has.
+    environments = environments.without(fitted.diagnostics.set_aside)
     if environments.labels[1:] != fitted.labels[1:]:
         raise ValueError("env has other interventions than the fit had. Pass the rows of the fit.")
     control, *groups = environments.rows
