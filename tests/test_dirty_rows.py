@@ -121,9 +121,9 @@ def test_a_group_of_copies_is_set_aside_and_copies_of_the_control_stay():
     assert found.shared == 100
 
 
-def fit(x, env):
+def fit(x, env, **more):
     with warnings.catch_warnings(action="ignore"):
-        return CausalRepresentation(method="linear", random_state=0).fit(x, env=env)
+        return CausalRepresentation(method="linear", random_state=0).fit(x, env=env, **more)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +135,15 @@ def test_the_verdict_counts_the_duplicates(distinct, verdict, count):
     found = fit(x, ENV).diagnostics_
     assert found.claims["effects"] == verdict
     assert any(f"{count} duplicate rows in 1, 2, 3" in reason for reason in found.reasons)
+
+
+def test_a_code_in_a_covariate_is_named_and_a_skewed_one_is_not():
+    x, rng = rows(9)
+    frame = pd.DataFrame({"depth": rng.lognormal(8, 1, 3000), "age": rng.normal(50, 9, 3000)})
+    frame.loc[77, "age"] = -9999
+    found = fit(x, ENV, covariates=frame).diagnostics_
+    (said,) = (reason for reason in found.reasons if "outliers" in reason)
+    assert "'age'" in said and "-9999 in row 77" in said and found.claims["effects"] == "doubtful"
 
 
 def test_few_controls_are_named():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import bdtrc
 
+from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Environments
 from crl_jax.data.fences import Fences, is_code
 from crl_jax.data.source import Source
@@ -96,3 +97,18 @@ def find_outliers(source: Source, environments: Environments, logged: bool) -> O
         fences = fences.mending(sample)
     whole = fences.is_whole(np.bincount(cells[:, 0], minlength=source.shape[0]))
     return Outliers(fences, np.flatnonzero(whole), cells[~whole[cells[:, 0]]])
+
+
+def wild_covariate_warnings(covariates: Covariates, source: Source) -> list[str]:
+    """Name the numeric covariates whose wild values own their variance, and so their slopes."""
+    warnings = []
+    for column in (column for column in covariates.columns if "levels" not in column):
+        scores = source.design[:, [covariates.owners.index(column["name"])]].toarray()
+        values = scores * column["scale"] + column["mean"]
+        wild = Fences.fit(_sample(Source(values)), logged=False).wild(values)
+        if (scores[wild] ** 2).sum() > len(scores) / 2:
+            warnings.append(
+                f"The covariate {column['name']!r} has outliers, such as {values[wild][0]:g} in "
+                f"row {wild.argmax()}, which hide its effect. Correct them, or drop their rows."
+            )
+    return warnings

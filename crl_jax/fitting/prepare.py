@@ -15,6 +15,7 @@ from crl_jax.data.environments import control_labels, index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.leaks import leak_warnings
+from crl_jax.data.outliers import wild_covariate_warnings
 from crl_jax.data.parts import Parts
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.task import Task
@@ -156,13 +157,17 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     fraction = config.validation_fraction or recipe.held_out
     split = environments.split(fraction, np.random.default_rng(seed))
     automatic = "keypoint" if source.is_images else "mlp"
+    confounded = []
+    if covariates:
+        confounded += confounding_warnings(covariates, source, environments)
+        confounded += wild_covariate_warnings(covariates, source)
     task = Task(
         arguments=arguments,
         feed=Feed(source, observation, adjustment, *split, config.device_bytes),
         environments=environments,
         keys=given.keys(),
         leaks=leak_warnings(source, environments),
-        confounded=confounding_warnings(covariates, source, environments) if covariates else [],
+        confounded=confounded,
         fences=fences,
         dirt=dirt,
         recipe=recipe,
