@@ -99,6 +99,13 @@ def test_the_null_law_of_a_misfit_has_its_level(k, monkeypatch):
 
 
 def test_a_faint_wall_only_explains_another_doubt():
-    wall = fold.Wall(depth=0.55, opposite=1.2, encoded=0.7, gap=0.5, moved=0.0, latent=1)
+    wall = fold.Wall(depth=0.6, opposite=1.2, encoded=0.7, gap=0.5, moved=0.0, latent=1)
     assert judged(wall=wall).verdict == "ok"
+    assert verdict(names="abc", more={"wall": wall}, may_hide_a_fold=True).verdict == "doubtful"
     assert "latent's sign" in judged(wall=wall, missing_dimensions=1).reasons[0]
+
+
+@pytest.mark.parametrize("shaped, expected", [(1, "doubtful"), (3, "ok")])
+def test_a_wall_is_the_noise_s_own_where_every_latent_has_a_law(shaped, expected):
+    wall = fold.Wall(depth=0.35, opposite=1.8, encoded=0.4, gap=0.1, moved=0.05, latent=1)
+    assert verdict(names="abc", more={"wall": wall}, shaped=shaped).verdict == expected

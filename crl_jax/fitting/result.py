@@ -111,6 +111,9 @@ def assemble(task: Task, result: Result) -> Model:
     for finding in known_edges.findings(disputes):
         warnings.warn(str(finding.reason), stacklevel=1)
     names = names_of(task, structure, result.moments)
+    shaped = int(latents.equations.shaped.sum()) if isinstance(latents, AdditiveNoise) else 0
+    merged = structure.d < min(len(structure.origin), int((structure.targets >= 0).sum()))
+    escapes = bool((result.shares % 1).any())
     case = Case(
         evidence=result.evidence,  # type: ignore[type-var]
         labels=task.labels,
@@ -128,6 +131,8 @@ def assemble(task: Task, result: Result) -> Model:
         hits=structure.hits,
         disputes=disputes,
         dirt=task.dirt,
+        shaped=shaped,
+        may_hide_a_fold=isinstance(result.evidence, Evidence) and (merged or escapes),
         control_rows=len(task.environments.rows[0]),
         responding=result.shares * (structure.targets >= 0),
     )

@@ -38,6 +38,9 @@ class Case(Generic[Found]):
         names: Of the latents.
         hits: (interventions, d), if an intervention may have several targets.
         responding: (interventions,), the share of each one's rows that respond.
+        shaped: How many latents have a learned law of noise.
+        may_hide_a_fold: The model has escapers, or a context latent beside a latent that several
+            interventions share. A latent that lost its sign can pass for either.
     """
 
     evidence: Found
@@ -58,6 +61,8 @@ class Case(Generic[Found]):
     dirt: Dirt = field(default_factory=Dirt)
     responding: np.ndarray | None = None
     control_rows: int | None = None
+    shaped: int = 0
+    may_hide_a_fold: bool = False
 
     def name(self, chosen: np.ndarray) -> str:
         """List a few of the `chosen`, a mask of the environments or of the interventions alone."""

@@ -23,10 +23,10 @@ _WIDEST_GAP = 0.4
 # The search's starts and steps: in few dimensions, where it is cheap, and in more.
 _FEW, _THOROUGH, _QUICK = 6, (6, (0.8, 0.4, 0.4, 0.2, 0.1)), (2, (0.5, 0.2))
 # Of the depth plus the gap. Below the first a wall is a doubt, and below the second a hint.
-_WALL, _HINT = 0.87, 1.06
+_WALL, _HINT = 0.96, 1.06
 # Below these an end is abrupt, was not stretched at all, and was not stretched to a whole tail.
 _ABRUPT, _UNSTRETCHED, _STRETCHED = 0.75, 0.6, 0.91
-_OPEN_END = 0.95
+_SHALLOW, _OPEN_END = 0.7, 0.95
 
 
 class Wall(NamedTuple):
@@ -146,6 +146,13 @@ def measure(
     )
 
 
+def _is_doubt(case: Case, score: float) -> bool:
+    # Where nearly all latents have a law of their own, one has an edge that happens to stay.
+    if case.shaped > max(0.75 * case.d, 2):
+        return False
+    return score < (_HINT if case.may_hide_a_fold else _WALL)
+
+
 def check(case: Case) -> Iterator[Finding]:
     if (wall := case.evidence.wall) is None:
         return
@@ -155,7 +162,8 @@ def check(case: Case) -> Iterator[Finding]:
     if wall.encoded < _UNSTRETCHED:
         score = max(score, wall.depth + 1.5 * wall.moved)
     yield Finding(OK, None, {"tail_depth": score})
-    if score < _HINT and wall.encoded < _STRETCHED and wall.opposite > _OPEN_END:
+    one_sided = wall.depth < _SHALLOW and wall.opposite > _OPEN_END
+    if score < _HINT and wall.encoded < _STRETCHED and one_sided:
         where = listed([case.names[wall.latent]]) if wall.latent >= 0 else "a context latent"
         yield Finding(
             DOUBTFUL,
@@ -163,5 +171,5 @@ def check(case: Case) -> Iterator[Finding]:
             "mixing may lose a latent's sign, as a square or a magnitude does, or the fit is a "
             "bad optimum that folds it. Add features that tell its two sides apart.",
             claim="targets",
-            explains=score >= _WALL,
+            explains=not _is_doubt(case, score),
         )
