@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RIVALS ?= $(VENV)-rivals
+# pip, or the uv that UV names.
+INSTALL = $(if $(UV),$(UV) pip install --python $(@D),$(@D)/bin/python -m pip install) --quiet
 
 .PHONY: run test lowest lint wheel reproduce benchmark rivals
 
@@ -36,20 +38,20 @@ rivals: $(VENV)/.base $(RIVALS)/.rivals
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)-lowest/.pinned: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(PYTHON) .ci/lowest.py >$(@D)/pins.txt
-	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/pins.txt pytest pytest-xdist
+	$(INSTALL) --requirement $(@D)/pins.txt pytest pytest-xdist
 	touch $@
 
 $(RIVALS)/.rivals: benchmarks/rivals/requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --requirement $<
+	$(INSTALL) --requirement $<
 	touch $@
 
 $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@
