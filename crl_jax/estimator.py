@@ -52,7 +52,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             (rows, any width). A linear map to the latents is put after it.
         n_restarts: Networks to train. The best on held-out rows is kept.
         config: Everything else. `set_params(config__steps=500)` changes one field.
-        random_state: The same integer gives the same result. A NumPy generator is drawn from.
+        random_state: On one CPU an integer gives one result. A NumPy generator is drawn from.
 
     Attributes:
         environments_: The interventions' labels, sorted.

@@ -12,9 +12,10 @@ ROOT = Path(__file__).parent.parent
 _PRELOADED = ["crl_jax.estimator", "experiments.figures", "experiments.runs"]
 
 
-def _run(arguments, folder, log_compiles):
+def _run(arguments, folder, log_compiles, env):
     import jax
 
+    os.environ.update(env)
     gc.freeze()
     gc.set_threshold(50_000)
     for stream, name in enumerate(("stdout", "stderr"), 1):
@@ -26,11 +27,11 @@ def _run(arguments, folder, log_compiles):
 
 
 class Command:
-    def __init__(self, context, arguments, folder, log_compiles):
+    def __init__(self, context, arguments, folder, log_compiles, env):
         self._folder = folder
         for name in ("stdout", "stderr"):
             (folder / name).touch()
-        self.process = context.Process(target=_run, args=(arguments, folder, log_compiles))
+        self.process = context.Process(target=_run, args=(arguments, folder, log_compiles, env))
         self.process.start()
 
     def finish(self, timeout=400):
@@ -47,7 +48,7 @@ class Launcher:
         self._folders, self._context = folders, multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(_PRELOADED)
 
-    def __call__(self, *arguments, wait=True, log_compiles=False):
+    def __call__(self, *arguments, wait=True, log_compiles=False, env=()):
         folder = self._folders.mktemp("command")
-        command = Command(self._context, list(map(str, arguments)), folder, log_compiles)
+        command = Command(self._context, list(map(str, arguments)), folder, log_compiles, env)
         return command.finish() if wait else command

@@ -1,11 +1,14 @@
 import json
+import os
 import re
+import signal
 import socket
 import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from experiments.results import Results
 
@@ -60,20 +63,94 @@ def test_several_devices_agree(module, reference, tmp_path):
     assert stored(tmp_path) == pytest.approx(stored(reference), abs=0.002)
 
 
+def two_processes(module, *flags, own=((), ())):
+    flags += (f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2", "--timeout=60")
+    flags += ("--cpu_devices=1",)
+    return [module(*SWEEP, *flags, *own[i], f"--process_id={i}", wait=False) for i in range(2)]
+
+
+def statuses(children):
+    return [child.finish(200).returncode for child in children]
+
+
+def await_a_result(child, path):
+    while child.process.is_alive() and not (path.exists() and path.read_text().endswith("\n")):
+        time.sleep(0.01)
+
+
 def test_two_processes_agree(module, reference, tmp_path):
-    flags = [f"--coordinator=127.0.0.1:{free_port()}", "--num_processes=2", "--timeout=60"]
-    flags += ["--cpu_devices=1", f"--out={tmp_path}"]
-    children = [module(*SWEEP, *flags, f"--process_id={i}", wait=False) for i in range(2)]
-    logs = [child.finish(200).stderr for child in children]
-    assert [child.returncode for child in children] == [0, 0], logs
+    children = two_processes(module, f"--out={tmp_path}")
+    assert statuses(children) == [0, 0], [child.stderr for child in children]
     assert stored(tmp_path) == pytest.approx(stored(reference), abs=0.002)
+
+
+@pytest.mark.parametrize("preempted", [[1], [0, 1]])
+def test_sigterm_ends_all_processes_and_nothing_is_lost(preempted, module, reference, tmp_path):
+    # So many seeds that the signal comes before the end on any machine.
+    children = two_processes(module, f"--out={tmp_path}", "--seeds=300")
+    await_a_result(children[0], path := tmp_path / "results.jsonl")
+    for number in preempted:
+        os.kill(children[number].process.pid, signal.SIGTERM)
+    assert statuses(children) == [143, 143], [child.stderr for child in children]
+    assert all("got SIGTERM" in c.stderr and "Traceback" not in c.stderr for c in children)
+    before = path.read_text()
+    assert statuses(two_processes(module, f"--out={tmp_path}")) == [0, 0]
+    assert path.read_text().startswith(before)
+    found, expected = stored(tmp_path), stored(reference)
+    assert {run: found[run] for run in expected} == pytest.approx(expected, abs=0.002)
+
+
+def test_an_error_in_one_process_ends_the_other_and_is_named_there(module, tmp_path):
+    flags = "--seeds=1", "--grid=normalize=none,log", f"--out={tmp_path}"
+    children = two_processes(module, *flags)
+    assert statuses(children) == [2, 2]
+    assert "Process 1 failed" in children[0].stderr and "at least 0" in children[0].stderr
+    assert not (tmp_path / "summary.md").exists()
+
+
+def test_processes_with_other_flags_are_refused(module, tmp_path):
+    children = two_processes(module, f"--out={tmp_path}", own=([], ["--runs_per_device=2"]))
+    assert statuses(children) == [2, 2]
+    assert all("flags differ" in child.stderr for child in children)
+
+
+def test_slurm_tasks_find_each_other_and_keep_checkpoints_of_their_own(module, reference, tmp_path):
+    port, saved = free_port(), tmp_path / "checkpoints"
+    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}
+    slurm |= {
+        "JAX_COORDINATOR_PORT": str(port),
+        "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}",
+    }
+    flags = [*SWEEP, f"--config=steps=400,max_repairs=0,checkpoint_dir={saved}", "--cpu_devices=1"]
+    children = [
+        module(
+            *flags, "--coordinator=auto", f"--out={tmp_path}", wait=False,
+            env=slurm | {"SLURM_PROCID": task, "SLURM_LOCALID": task},
+        )
+        for task in "01"
+    ]  # fmt: skip
+    assert statuses(children) == [0, 0], [child.stderr[-2000:] for child in children]
+    assert stored(tmp_path) == pytest.approx(stored(reference), abs=0.002)
+    written = {path: path.stat().st_mtime_ns for path in saved.glob("*/*/progress.npz")}
+    assert len(written) == 3
+    alone = module(*flags, f"--out={tmp_path / 'alone'}")
+    assert alone.returncode == 0 and "damaged" not in alone.stderr
+    assert {path: path.stat().st_mtime_ns for path in saved.glob("*/*/progress.npz")} == written
+    assert stored(tmp_path / "alone") == pytest.approx(stored(tmp_path))
+
+
+def test_a_locked_folder_is_refused_and_other_batches_are_pointed_out(module, reference):
+    with FileLock(reference / "sweep.lock"):
+        locked = module(*SWEEP, f"--out={reference}")
+    assert locked.returncode == 2 and "Another sweep" in locked.stderr
+    done = module(*SWEEP, f"--out={reference}", "--runs_per_device=2")
+    assert done.returncode == 0 and "runs_per_device=automatic, and now it is 2" in done.stderr
 
 
 def test_a_killed_sweep_resumes_and_refuses_another_configuration(module, reference, tmp_path):
     flags, path = ["--cpu_devices=1", f"--out={tmp_path}"], tmp_path / "results.jsonl"
     child = module(*SWEEP, *flags, wait=False)
-    while child.process.is_alive() and not (path.exists() and path.read_text().endswith("\n")):
-        time.sleep(0.01)
+    await_a_result(child, path)
     assert child.finish(timeout=0).returncode < 0
     before = path.read_text()
     path.write_text(before + '{"cut": ')
@@ -156,6 +233,7 @@ def test_own_pieces_and_any_setting_go_on_the_grid(module, tmp_path):
         ("--grid=whiteness_weight=1", "Unknown setting"),
         ("--method=own_pieces:nothing", "Cannot find"),
         ("--out={folder}/file/below", "Cannot write"),
+        ("--out=gs://bucket/sweep", "only to local paths"),
         (
             "--coordinator=127.0.0.1:{port} --num_processes=2 --process_id=1 --timeout=1",
             "not answer",

@@ -1,14 +1,12 @@
-"""Saving a long training through Orbax, so that a killed fit goes on where it was."""
+"""Saving a long training, so that a killed fit goes on where it was."""
 
-import hashlib
-import json
-import re
 import shutil
 import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import jax
 import numpy as np
@@ -17,107 +15,81 @@ from crl_jax.methods.base import Params
 from crl_jax.support.atomic import replacing
 from crl_jax.train import State
 
-if TYPE_CHECKING:
-    from crl_jax.fitting.trainer import Run
-
 INTERVAL_SECONDS = 30.0
-_SIZES = "sizes.json"
+# Not Orbax's format: in a cluster Orbax waits for every process, and only the first one writes.
+_FILE = "progress.npz"
 Log = list[dict[str, np.ndarray]]
 
 
-def _code(run: "Run", params: Params) -> str:
-    """Return what a user's own loss computes, so that an edit to it starts training afresh."""
-    if not run.own_code:
-        return ""
-    example, hyper = run.network.example(), run.plan.hyper
-    traced = jax.make_jaxpr(run.network.method.loss)(params, jax.random.key(0), example, hyper)
-    # Its text gives only the shapes of the arrays that the loss closes over.
-    arrays = (jax.random.key_data(c) if _is_key(c) else c for c in traced.consts)
-    return str(traced) + str([hashlib.sha256(np.asarray(c).tobytes()).hexdigest() for c in arrays])
+class Progress(NamedTuple):
+    """Where one run stands: its `best` parameters so far, and a `log` entry for each block."""
+
+    state: State
+    best: Params
+    log: Log
 
 
-def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+def _orbax_steps(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.name.isdecimal()]
 
 
-def _name(runs: Sequence["Run"], state: State) -> str:
-    """Return a digest of all that the training of `runs` depends on."""
-    first, feed = runs[0], runs[0].feed
-    settings = repr((first.network.architecture, first.plan, [run.seed for run in runs]))
-    settings += _code(first, jax.tree.map(lambda leaf: np.asarray(leaf)[0], state.params))
-    # The addresses in the names of a module's functions differ from process to process.
-    digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", settings).encode())
-    for part in (*feed.train, feed.sample(feed.train, 64, [0]), *jax.tree.leaves(state)):
-        digest.update(np.asarray(part).tobytes())
-    return digest.hexdigest()[:16]
+def _read(folder: Path) -> dict[str, Any] | None:
+    """Return "leaves", a list of arrays, and "log", an array (blocks,) for each name."""
+    if (folder / _FILE).exists():
+        with (folder / _FILE).open("rb") as file, np.load(file) as saved:
+            log = {name[4:]: saved[name] for name in saved if name.startswith("log/")}
+            return {"leaves": [saved[f"arr_{i}"] for i in range(len(saved) - len(log))], "log": log}
+    if not (steps := _orbax_steps(folder)):
+        return None
+    # The first release saved through Orbax, with an axis of runs.
+    import orbax.checkpoint as ocp
+
+    with ocp.CheckpointManager(folder) as manager:
+        old = manager.restore(
+            max(int(path.name) for path in steps), args=ocp.args.StandardRestore()
+        )
+    log = {name: column[:, 0] for name, column in old["log"].items()}
+    return {"leaves": [leaf[0] for leaf in old["leaves"]], "log": log}
 
 
-def _sizes(step: Path) -> dict[str, int]:
-    files = (path for path in step.rglob("*") if path.is_file())
-    return {path.relative_to(step).as_posix(): path.stat().st_size for path in files}
-
-
-def _check_sizes(step: Path) -> None:
-    """Orbax would fail on a cut file too, but with tracebacks from the reads still under way."""
-    record = step.with_name(_SIZES)
-    saved = json.loads(record.read_bytes()).get(step.name, {}) if record.exists() else {}
-    if cut := sorted(saved.items() - _sizes(step).items()):
-        raise ValueError(f"{cut[0][0]} should have {cut[0][1]:,} bytes")
+def restore(folder: Path | None, first: State) -> Progress:
+    """Return what was last saved, or else `first`. What is damaged is removed, with a warning."""
+    fresh = Progress(first, first.params, [])
+    if folder is None:
+        return fresh
+    try:
+        if (saved := _read(folder)) is None:
+            return fresh
+        tree, log = jax.tree.structure((first, first.params)), saved["log"]
+        state, best = jax.tree.unflatten(tree, saved["leaves"])
+        blocks = zip(*log.values(), strict=True)
+        return Progress(state, best, [dict(zip(log, block, strict=True)) for block in blocks])
+    except (ValueError, LookupError, EOFError, FileNotFoundError, BadZipFile) as error:
+        warnings.warn(
+            f"The checkpoint {folder} is truncated or damaged ({error!s:.200}). It is "
+            "removed, and that one training starts again. Other checkpoints are kept.",
+            stacklevel=2,
+        )
+        (folder / _FILE).unlink(missing_ok=True)
+        for step in _orbax_steps(folder):
+            shutil.rmtree(step)
+        return fresh
 
 
 class Checkpoint:
-    """Of a batch of one fit's runs. Does nothing unless that fit has a `checkpoint_dir`."""
+    """Of a batch. Each run that has a folder is saved alone, so any other batch can go on."""
 
-    def __init__(self, runs: Sequence["Run"], state: State) -> None:
-        self._path, self._saved_at, self._state = None, time.monotonic(), state
-        if (folder := runs[0].config.checkpoint_dir) is not None:
-            self._path = Path(folder).resolve() / _name(runs, state)
-            self._path.mkdir(parents=True, exist_ok=True)
-
-    def _manager(self) -> Any:
-        import orbax.checkpoint as ocp
-
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        return ocp.CheckpointManager(self._path, options=options), ocp.args
-
-    def save(self, state: State, best: Params, log: Log, final: bool) -> None:
-        """Save if it is time to, and at the end."""
-        if self._path is None or not (
-            final or time.monotonic() - self._saved_at > INTERVAL_SECONDS
-        ):
-            return
-        columns = {name: np.array([info[name] for info in log]) for name in log[0]}
-        manager, args = self._manager()
-        with manager:
-            saved = {"leaves": jax.device_get(jax.tree.leaves((state, best))), "log": columns}
-            manager.save(len(log), args=args.StandardSave(saved))
-        with replacing(self._path / _SIZES) as scratch:
-            scratch.write_text(json.dumps({len(log): _sizes(self._path / str(len(log)))}))
+    def __init__(self, folders: Sequence[Path | None]) -> None:
+        self._folders = {slot: folder for slot, folder in enumerate(folders) if folder}
         self._saved_at = time.monotonic()
 
-    def restore(self) -> tuple[State, Params, Log] | None:
-        """Return what was last saved, if anything. What is damaged is removed, with a warning."""
-        if self._path is None:
-            return None
-        manager, args = self._manager()
-        try:
-            with manager:
-                if (blocks := manager.latest_step()) is None:
-                    return None
-                _check_sizes(self._path / str(blocks))
-                saved = manager.restore(blocks, args=args.StandardRestore())
-            tree = jax.tree.structure((self._state, self._state.params))
-            state, best = jax.tree.unflatten(tree, saved["leaves"])
-            log = [{k: v[i] for k, v in saved["log"].items()} for i in range(blocks)]
-        except (ValueError, LookupError, FileNotFoundError) as error:
-            warnings.warn(
-                f"The checkpoint {self._path} is truncated or damaged ({error!s:.200}). It is "
-                "removed, and that one training starts again. Other checkpoints are kept.",
-                stacklevel=2,
-            )
-            shutil.rmtree(self._path)
-            self._path.mkdir()
-            return None
-        return jax.device_put(state, self._state.steps.sharding), best, log
+    def save(self, state: State, best: Params, log: Log, final: bool) -> None:
+        """Save if it is time to, and at the end. Each array has a leading axis of runs."""
+        if not (self._folders and (final or time.monotonic() - self._saved_at > INTERVAL_SECONDS)):
+            return
+        leaves = jax.device_get(jax.tree.leaves((state, best)))
+        for slot, folder in self._folders.items():
+            columns: Any = {f"log/{name}": [info[name][slot] for info in log] for name in log[0]}
+            with replacing(folder / _FILE) as scratch:
+                np.savez(scratch, *(leaf[slot] for leaf in leaves), **columns)
+        self._saved_at = time.monotonic()

@@ -1,9 +1,11 @@
 """The loop between blocks of steps: progress, streaming, checkpoints and divergence."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +15,8 @@ from tqdm import tqdm
 
 from crl_jax import train
 from crl_jax.config import Config
-from crl_jax.fitting.checkpoint import Checkpoint, Log
+from crl_jax.fitting.checkpoint import Checkpoint, Log, Progress, restore
+from crl_jax.fitting.checkpoint_folder import find_folder
 from crl_jax.fitting.feed import Feed
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network
@@ -105,8 +108,32 @@ def _one(tree: Any, index: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+class _Begun(NamedTuple):
+    run: Run
+    folder: Path | None
+    progress: Progress
+
+
+def _begin(run: Run) -> _Begun:
+    state, root = run.first_state(), run.config.checkpoint_dir
+    folder = None if root is None else find_folder(Path(root).resolve(), run, state)
+    return _Begun(run, folder, restore(folder, state))
+
+
 def train_batch(runs: Sequence[Run], devices: int, each: int) -> list[Trained | DivergenceError]:
     """Train `runs` of one program, under `vmap`, `each` on each of the first `devices`."""
+    # Restored runs may stand at different blocks, and those of a batch go in step.
+    groups: dict[int, dict[int, _Begun]] = defaultdict(dict)
+    results: dict[int, Trained | DivergenceError] = {}
+    for slot, begun in enumerate(map(_begin, runs)):
+        groups[len(begun.progress.log)][slot] = begun
+    for group in groups.values():
+        results.update(zip(group, _train(list(group.values()), devices, each), strict=True))
+    return [results[slot] for slot in range(len(runs))]
+
+
+def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | DivergenceError]:
+    runs, folders, stands = zip(*begun, strict=True)
     first, mesh = runs[0], mesh_of(jax.local_devices()[:devices])
     blocks = -(-first.plan.steps // _BLOCK_STEPS)
     length = -(-first.plan.steps // blocks)
@@ -116,12 +143,10 @@ def train_batch(runs: Sequence[Run], devices: int, each: int) -> list[Trained | 
         # The last run is repeated to fill the batch.
         return spread(trees + trees[-1:] * (devices * each - len(trees)), mesh)
 
-    state = place([run.first_state() for run in runs])
+    state, best, log = place(list(stands))
     held, data = place([run.held_out() for run in runs]), None
     hyper = place([jax.tree.map(np.float32, run.plan.hyper) for run in runs])
-    checkpoint = Checkpoint(runs, state)
-    state, best, log = checkpoint.restore() or (state, state.params, [])
-    progress = first.config.progress
+    checkpoint, progress, log = Checkpoint(folders), first.config.progress, jax.device_get(log)
     with tqdm(
         desc=first.network.architecture.method, total=blocks * length, initial=len(log) * length,
         unit="step", disable=None if progress is None else not progress, leave=False,
@@ -129,7 +154,8 @@ def train_batch(runs: Sequence[Run], devices: int, each: int) -> list[Trained | 
         for index in range(len(log), blocks):
             keys = place([key_data(*run.seed, index + 1) for run in runs])
             if data is None or first.feed.streams:
-                wanted = length * first.plan.rows
+                # The last window goes before the next is drawn, so that only one is in memory.
+                data, wanted = None, length * first.plan.rows
                 data = place([run.feed.window(wanted, (*run.rows_seed, index)) for run in runs])
             state, info = advance((keys, state, data, held, hyper), (blocks * length,))
             log.append(jax.device_get(info))

@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -14,6 +15,17 @@ from filelock import FileLock
 # A scratch folder holds a lock, which ends with its process, and the folder of what is written.
 _SCRATCH, _DIGITS, _LOCK, _CONTENT = ".crl-jax-{}.tmp", 16, "lock", "content"
 _SECONDS_TO_LOCK = 600
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Refuse a URL, which `Path` would turn into a local folder with a name such as "gs:"."""
+    # A single letter is a drive of Windows.
+    if scheme := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]", os.fspath(path)):
+        raise ValueError(
+            f"Cannot write to a {scheme[1]}:// address, only to local paths. Mount the storage "
+            "as a folder, or copy the files there afterwards."
+        )
+    return Path(path)
 
 
 def _clear_abandoned(folder: Path) -> None:
@@ -32,7 +44,7 @@ def _clear_abandoned(folder: Path) -> None:
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, and move it onto `path` if the block succeeds."""
-    target = Path(path)
+    target = local_path(path)
     _clear_abandoned(target.parent)
     scratch = target.with_name(_SCRATCH.format(uuid.uuid4().hex[:_DIGITS]))
     scratch.mkdir()
@@ -50,7 +62,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def writable_folder(path: str | os.PathLike[str]) -> Path:
     """Create a folder and prove that it takes files, before any time is spent on filling it."""
-    folder = Path(path)
+    folder = local_path(path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _clear_abandoned(folder)

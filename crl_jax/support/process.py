@@ -1,23 +1,46 @@
 """Process-wide settings. Only entry points call this: importing the library changes nothing."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import jax
 
 PLATFORMS = ("cpu", "gpu", "tpu")
+CACHE_BYTES = 1 << 30
+
+
+def _trim_cache(folder: Path) -> None:
+    """Remove the programs that were used least lately, down to `CACHE_BYTES`.
+
+    JAX's own limit locks the folder and reads all of it for each new program, and fails on the
+    entries that were written without a limit.
+    """
+    entries, kept = [], 0
+    for path in folder.glob("jit_*-cache"):
+        # Another process may be trimming too.
+        with suppress(OSError):
+            status = path.stat()
+            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
+        if (kept := kept + size) > CACHE_BYTES:
+            with suppress(OSError):
+                path.unlink()
 
 
 def use_compilation_cache() -> None:
-    """Keep compiled programs in the user's cache folder, unless CRL_JAX_CACHE is "off".
+    """Keep compiled programs in the user's cache folder, unless JAX has one of its own.
 
-    Any other value of CRL_JAX_CACHE names the folder.
+    CRL_JAX_CACHE goes before both. It names a folder, or is "off".
     """
+    folder = os.environ.get("CRL_JAX_CACHE")
+    if folder == "off" or (not folder and jax.config.values["jax_compilation_cache_dir"]):
+        return
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = os.environ.get("CRL_JAX_CACHE") or str(home / "crl_jax")
-    if folder != "off":
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    folder = folder or str(home / "crl_jax")
+    _trim_cache(Path(folder))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
 def choose_platform(platform: str | None) -> None:

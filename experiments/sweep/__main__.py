@@ -1,17 +1,14 @@
 """Run seeds × a grid in compiled batches. Run again, it goes on where it stopped."""
 
-import fcntl
-import hashlib
-import json
 import os
 import sys
 from collections import defaultdict
 from pathlib import Path
 
 import jax
-import numpy as np
+import joblib
 from absl import flags
-from jax.experimental import multihost_utils
+from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from crl_jax.support.atomic import replacing, writable_folder
@@ -27,7 +24,8 @@ from experiments.results import (
 )
 from experiments.sweep import cluster
 from experiments.sweep.compute import compute, design_bytes
-from experiments.sweep.grid import GridRun, list_runs, parse_grid
+from experiments.sweep.grid import GridRun, digest, list_runs, parse_grid
+from experiments.sweep.team import Team
 
 flags.DEFINE_multi_string("grid", [], "NAME=VALUE,VALUE. Repeat it for more axes.")
 flags.DEFINE_integer("runs_per_device", None, "At a time. By default, by memory.", lower_bound=1)
@@ -49,7 +47,8 @@ def prepare() -> None:
         raise ValueError("A sweep needs --out, the folder for its results.")
     writable_folder(FLAGS.out)
     largest = max(design_bytes(one.run.design) for one in runs)
-    fitting = min(os.cpu_count() or 1, len(runs), max(cluster.host_memory() // 2 // largest, 1))
+    # Unlike os.cpu_count, this knows of the affinity and of a container's quota.
+    fitting = min(joblib.cpu_count(), len(runs), max(cluster.host_memory() // 2 // largest, 1))
     if FLAGS.cpu_devices or "device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or fitting)
     if FLAGS.coordinator:
@@ -58,12 +57,12 @@ def prepare() -> None:
         raise ValueError("--num_processes and --process_id need --coordinator.")
 
 
-def _claim(folder: Path, runs: list[GridRun]) -> Results:
+def _claim(lock: FileLock, runs: list[GridRun]) -> Results:
     """Lock the folder, and refuse one that holds another configuration's results."""
+    folder = Path(FLAGS.out)
     try:
-        # The lock goes with the process, so a kill leaves nothing stale behind.
-        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+        lock.acquire(timeout=0)
+    except Timeout:
         raise ValueError(f"Another sweep is writing to {folder}.") from None
     results = Results(folder)
     wanted = [one.settings() for one in runs if one.run.seed == runs[0].run.seed]
@@ -81,30 +80,33 @@ def _claim(folder: Path, runs: list[GridRun]) -> Results:
             "sizing or repairs, and are kept. To make them again, use another --out.",
             file=sys.stderr,
         )
+    batched = {r["runs_per_device"] for r in results.records if "runs_per_device" in r}
+    if others := batched - {FLAGS.runs_per_device}:
+        print(
+            f"warning: {folder} has runs made with runs_per_device={others.pop() or 'automatic'}, "
+            f"and now it is {FLAGS.runs_per_device or 'automatic'}. They are kept. Other batches "
+            "round otherwise, so a seed's figures can differ slightly.",
+            file=sys.stderr,
+        )
     return results
 
 
-def _pending(runs: list[GridRun]) -> tuple[Results | None, list[GridRun]]:
+def _pending(team: Team, lock: FileLock, runs: list[GridRun]) -> tuple[Results, list[GridRun]]:
     """Let process 0, which alone writes, tell the others what is left to do."""
-    results, refusal, done = None, None, np.zeros(len(runs), bool)
-    if jax.process_index() == 0:
+    results, refusal, left = Results(None), None, []
+    if team.writes:
         try:
-            results = _claim(Path(FLAGS.out), runs)
-            done = np.array([results.find(run.settings()) is not None for run in runs])
-        except ValueError as error:
-            refusal = error
-    if jax.process_count() > 1:
-        digest = hashlib.sha256(
-            json.dumps([run.settings() for run in runs], sort_keys=True).encode()
-        ).digest()
-        own = np.array([refusal is None, *digest], np.int32)
-        shared = multihost_utils.process_allgather(own[None], tiled=True)
-        if (shared != own).any():
-            raise refusal or ValueError("The processes' flags differ, or process 0 refused --out.")
-        done = multihost_utils.broadcast_one_to_all(done)
-    if refusal:
-        raise refusal
-    return results, [run for run, finished in zip(runs, done, strict=True) if not finished]
+            results = _claim(lock, runs)
+            left = [i for i, run in enumerate(runs) if results.find(run.settings()) is None]
+        except (ValueError, OSError) as error:
+            refusal = str(error)
+    own = digest([FLAGS.runs_per_device, *(run.settings() for run in runs)])
+    digests, refusals, lefts = zip(*team.exchange("plan", (own, refusal, left)), strict=True)
+    if len(set(digests)) > 1:
+        team.refuse("The processes' flags differ. Start the same command on every host.")
+    if refusals[0]:
+        team.refuse(refusals[0])
+    return results, [runs[i] for i in lefts[0]]
 
 
 def _summarise(results: Results, runs: list[GridRun]) -> None:
@@ -128,15 +130,17 @@ def _summarise(results: Results, runs: list[GridRun]) -> None:
 
 
 def main() -> None:
-    runs = _runs()
-    results, pending = _pending(runs)
-    quiet = None if results else True
-    for record in tqdm(
-        compute(pending, FLAGS.runs_per_device), total=len(pending), unit="run", disable=quiet
-    ):
-        if results:
+    # On NFS a folder's lock holds on one host only, and a file's on all. It ends with its process.
+    runs, team, lock = _runs(), Team(), FileLock(Path(FLAGS.out, "sweep.lock"))
+    results, pending = _pending(team, lock, runs)
+    with tqdm(total=len(pending), unit="run", disable=None if team.writes else True) as bar:
+
+        def write(record: Record) -> None:
             results.add(record)
-    if results:
+            bar.update()
+
+        team.collect(compute(pending[team.number :: team.size], FLAGS.runs_per_device), write)
+    if team.writes:
         _summarise(results, runs)
 
 

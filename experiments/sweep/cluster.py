@@ -1,15 +1,13 @@
 """Joining the other hosts, and deciding how much each device takes on."""
 
-import json
 import os
 import socket
 import time
+from typing import Any
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
-from experiments.results import Record
+from experiments.sweep import slurm
 
 _MOST_RUNS_PER_DEVICE = 64
 
@@ -30,10 +28,20 @@ def _await_coordinator(host: str, port: int, timeout: int) -> None:
             time.sleep(0.2)
 
 
+def _start(timeout: int, **where: Any) -> None:
+    # That service would swallow SIGTERM, and wait for a step at which all processes meet.
+    jax.config.update("jax_enable_preemption_service", False)
+    # Processes compile different programs, and XLA would wait for the others to help tune each.
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
+    jax.distributed.initialize(initialization_timeout=timeout, **where)
+    # Starting the back end needs every process, also one that will have nothing to compute.
+    jax.local_devices()
+
+
 def join(coordinator: str, processes: int | None, process: int | None, timeout: int) -> None:
     """Start `jax.distributed`. With "auto", JAX reads a TPU pod's or Slurm's environment."""
     if coordinator == "auto":
-        jax.distributed.initialize(initialization_timeout=timeout)
+        _start(timeout, local_device_ids=slurm.own_gpus(os.environ))
         return
     host, _, port = coordinator.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
@@ -42,24 +50,15 @@ def join(coordinator: str, processes: int | None, process: int | None, timeout: 
         raise ValueError("--coordinator needs --num_processes, and a --process_id below it.")
     if process:
         _await_coordinator(host, int(port), timeout)
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process,
+    _start(
+        timeout,
+        coordinator_address=coordinator,
+        num_processes=processes,
+        process_id=process,
         cluster_detection_method="deactivate",
-        initialization_timeout=timeout,
         # By default it would listen on every interface.
         coordinator_bind_address=coordinator,
     )
-
-
-def gather(records: list[Record]) -> list[Record]:
-    """Return the `records` of every process. All must call it."""
-    text = json.dumps(records).encode()
-    longest = multihost_utils.process_allgather(np.array([len(text)], np.int32), tiled=True).max()
-    padded = np.frombuffer(text.ljust(longest), np.uint8)
-    texts = multihost_utils.process_allgather(padded[None], tiled=True)
-    return [record for text in texts for record in json.loads(text.tobytes())]
 
 
 def host_memory() -> int:

@@ -1,7 +1,6 @@
 """The runs of a sweep, each the estimator's own fit, with their networks trained in batches."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import jax
 
@@ -33,7 +32,9 @@ def _steps(run: TableRun) -> Steps[Record]:
     return {"diverged": False, **score(model, data)}
 
 
-def _records(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Record]:
+def compute(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Record]:
+    """Yield each run's record as it finishes, on this process's devices."""
+
     def each(run: Run) -> int:
         return runs_per_device or cluster.runs_per_device(
             len(runs), run_bytes(*run.feed.source.shape)
@@ -41,17 +42,5 @@ def _records(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Recor
 
     for number, result, seconds in run_together((_steps(one.run) for one in runs), each):
         found = _DIVERGED if isinstance(result, DivergenceError) else result
-        yield runs[number].settings() | found | {"seconds": seconds}
-
-
-def compute(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Record]:
-    """Yield each run's record as it finishes. Every process takes a share, and gets all records."""
-    processes = jax.process_count()
-    records = _records(runs[jax.process_index() :: processes], runs_per_device)
-    if processes == 1:
-        yield from records
-        return
-    # Every process must gather as often as the others, so this depends on nothing local.
-    at_once = jax.device_count() // processes
-    for _ in range(0, len(runs), at_once * processes):
-        yield from cluster.gather(list(islice(records, at_once)))
+        how = {"seconds": seconds, "runs_per_device": runs_per_device}
+        yield runs[number].settings() | found | how

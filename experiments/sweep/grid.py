@@ -1,8 +1,11 @@
 """From flags to the list of runs."""
 
+import hashlib
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from crl_jax.config import SETTINGS, parse_value
@@ -58,10 +61,21 @@ def list_runs(grid: dict[str, list[Any]], methods: list[str], seeds: range) -> l
         )
         check_integer("n", design.n, MIN_ROWS)
         for fit in fit_flags.fits(chosen, own, **changes):
-            if fit.config.checkpoint_dir:
-                raise ValueError(
-                    "A sweep resumes run by run. For checkpoints use experiments.synthetic."
-                )
             runs += [GridRun(point, TableRun(design, fit, seed, mixing)) for seed in seeds]
             runs[-1].run.check()
-    return runs
+    return [_with_own_checkpoints(one) for one in runs]
+
+
+def digest(settings: Any) -> str:
+    """Return a name for `settings` that is the same in every process."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def _with_own_checkpoints(one: GridRun) -> GridRun:
+    """Runs that differ only after training would else write one checkpoint at the same time."""
+    fit = one.run.fit
+    if fit.config.checkpoint_dir is None:
+        return one
+    name = digest(one.settings())[:16]
+    config = replace(fit.config, checkpoint_dir=Path(fit.config.checkpoint_dir, name))
+    return replace(one, run=replace(one.run, fit=replace(fit, config=config)))
