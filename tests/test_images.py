@@ -54,3 +54,11 @@ def test_the_baselines_learn_from_images(method, encoder, balls, drawn):
     config = Config(steps=400, image_size=16, hidden=12, decoder_hidden=32)
     model = CausalRepresentation(method=method, encoder=encoder, config=config, random_state=0)
     assert metrics.r2(balls.z_test, model.fit(drawn[0], balls.env).transform(drawn[1])) > 0.3
+
+
+def test_the_contrastive_method_starts_with_the_graph_of_the_balls(balls, drawn):
+    model = CausalRepresentation(method="contrastive", config=Config(steps=20), random_state=0)
+    z = model.fit(drawn[0], balls.env).transform(drawn[1][:1000])
+    graphs = balls.truth.adjacency, model.adjacency_, model.edge_scores_
+    found = metrics.evaluate(balls.z_test[:1000], z, *graphs, 8)
+    assert found["mcc"] > 0.97 and found["shd"] <= 1

@@ -11,12 +11,14 @@ from crl_jax.methods.contrastive import Contrastive
 from crl_jax.nn.tables import Encoder, LeakyLayer
 from crl_jax.recipes.architecture import Architecture
 from crl_jax.recipes.base import Recipe
+from crl_jax.recipes.head_start import head_start
 from crl_jax.recipes.plan import Problem, image_defaults
 
 
 def plan(problem: Problem) -> dict[str, Any]:
     if not problem.is_table:
-        return image_defaults(problem)
+        started = {"steps": 600, "learning_rate": 1e-3} if problem.encoder == "keypoint" else {}
+        return image_defaults(problem) | started
     return {
         "steps": 200 * round(35 * max(problem.latents / 10, 1.0) ** 0.5),
         "batch_size": 512,
@@ -44,6 +46,7 @@ recipe = Recipe(
     plan=plan,
     build=build,
     read=read,
+    start=head_start,
     sizing="interventions",
     held_out=0.2,  # The paper's.
     own_log_odds=True,

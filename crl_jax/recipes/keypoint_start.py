@@ -19,13 +19,13 @@ def keypoint_start(given: Start) -> Adjust:
     return partial(overwrite, new=new)
 
 
-def keypoint_features(given: Start, templates: np.ndarray) -> np.ndarray:
+def keypoint_features(given: Start, templates: np.ndarray, rows: int = 1024) -> np.ndarray:
     """Return what `templates` find in a sample, (environments, rows, 3 * templates)."""
     sizes = given.architecture
     apply = partial(sizes.body().apply, {"params": {"templates": templates}})
     locate = jax.jit(apply, compiler_options=compiler_options())
-    samples = (given.rows(e, 1024) for e in range(sizes.interventions + 1))
-    return np.array([np.vstack([locate(part) for part in np.split(x, 16)]) for x in samples])
+    samples = (given.rows(e, rows) for e in range(sizes.interventions + 1))
+    return np.array([np.vstack([*map(locate, np.split(x, rows // 64))]) for x in samples])
 
 
 def find_templates(given: Start) -> np.ndarray:
