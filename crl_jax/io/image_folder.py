@@ -1,6 +1,5 @@
 """A folder of image files, read as they are needed."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from PIL import Image
 from crl_jax.data.source import check_shape
 from crl_jax.io.columns import listing
 from crl_jax.io.image_file import SUFFIXES, ImageFile, read_header
+from crl_jax.io.part import natural_order
 from crl_jax.observations.base import Observation
 from crl_jax.observations.images import Images
 
@@ -32,13 +32,9 @@ class Layout(NamedTuple):
     deep: bool
 
 
-def _natural(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
-
-
 def _images_in(folder: Path) -> list[Path]:
     """Return the image files, and warn of all else that a user could have meant."""
-    visible = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=_natural)
+    visible = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=natural_order)
     inner = [path.name for path in visible if path.is_dir()]
     files = [p for p in visible if not p.is_dir() and p.name.lower() not in _SYSTEM_FILES]
     images = [path for path in files if path.suffix.lower() in SUFFIXES]

@@ -1,14 +1,13 @@
 """Parquet: one file, or a folder of them whose subfolders may be named `column=value`."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from crl_jax.io.limits import check_bytes, check_cells
-from crl_jax.io.part import Wanted, reading
+from crl_jax.io.part import Wanted, natural_order, reading
 from crl_jax.io.table import Table, unnamed
 
 SUFFIXES = (".parquet", ".parq", ".pq")
@@ -38,11 +37,6 @@ def is_dataset(folder: Path) -> bool:
         return False
     marked = [file.suffix.lower() in SUFFIXES for file in _data_files(folder)]
     return 2 * sum(marked) > len(marked)
-
-
-def _in_order(file: Path) -> list[str]:
-    """Put part 2 before part 10."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in file.parts]
 
 
 def _frame(path: Path, files: list[Path]) -> tuple[pd.DataFrame, list[Any]]:
@@ -78,7 +72,7 @@ def _frame(path: Path, files: list[Path]) -> tuple[pd.DataFrame, list[Any]]:
 
 def read_parquet(path: Path, wanted: Wanted) -> Table:
     """Read a table whose index is each row's number. A stored index becomes the row names."""
-    files = sorted(_data_files(path), key=_in_order) if path.is_dir() else [path]
+    files = sorted(_data_files(path), key=natural_order) if path.is_dir() else [path]
     if not files:
         raise ValueError(f"{path} holds no Parquet files.")
     check_bytes(path, sum(file.stat().st_size for file in files))

@@ -1,5 +1,6 @@
 """One input file, whatever its format, and what is asked of it."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -109,6 +110,12 @@ class Part:
         path = self.path.absolute()
         is_bare = path.is_dir() and path.suffix not in (".zarr", ".parquet")
         return path.name if is_bare else unzipped(path).stem
+
+
+def natural_order(path: Path) -> list[str]:
+    """A sort key that puts part 2 before part 10."""
+    pieces = (piece for name in path.parts for piece in re.split(r"(\d+)", name))
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in pieces]
 
 
 def unzipped(path: Path) -> Path:
