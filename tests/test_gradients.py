@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from worlds import compiled, mixed_latents
 
-from crl_jax.discover import Moments, align, crosstalk, optimize, targets
+from crl_jax.discover import Moments, align, crosstalk, optimize, sharpen, targets
 
 TARGETS = np.array([0, 1, 0, -1, 2])  # Three nodes, beside one context latent.
 
@@ -120,3 +120,26 @@ def test_the_optimiser_rescales_gradient_and_point_alike(monkeypatch):
     point, _ = optimize.descend(lambda x: (((x - 2) ** 2).sum(), 2 * (x - 2)), np.ones((2, 2)))
     np.testing.assert_allclose(point, 2, atol=1e-5)
     check(handed[0], np.zeros(4), lambda x: ((1 + optimize._UNIT * x - 2) ** 2).sum())
+
+
+def test_the_loadings_under_a_graph(monkeypatch):
+    rng, nodes, edges = np.random.default_rng(0), np.array([0, 1, 0, 2]), np.tri(3, k=-1) > 0
+    own = (nodes == np.arange(3)[:, None]) * np.array([1.0, 0.5, 0.5, 1.0])
+    mean, half, clean = rng.normal(size=(4, 3)), rng.normal(size=(4, 3, 3)), 0.8 * np.eye(3)
+    cov = half + half.swapaxes(1, 2)
+
+    def reference(point):
+        loadings = point[:9].reshape(3, 3)
+        ties = jnp.linalg.solve(jnp.eye(3) - jnp.zeros((3, 3)).at[edges].set(point[9:]).T, loadings)
+        total = 0.5 * ((loadings.T @ loadings - clean) ** 2).sum()
+        for e, node in enumerate(nodes):
+            hit, cut = loadings[node], jnp.outer(loadings[node], ties[node])
+            fits = (mean[e], hit), ((cov[e] + cut + cut.T).ravel(), jnp.outer(hit, hit).ravel())
+            left = [y @ y - (y @ x) ** 2 / (x @ x) for y, x in fits]
+            unfitted = mean[e] @ mean[e] / 2 + (cov[e] ** 2).sum() / 4
+            total += own[node, e] * (left[0] / 2 + left[1] / 4 - unfitted)
+        return total
+
+    changes = sharpen._Changes(own, mean, cov, np.eye(3))
+    call = lambda: sharpen._refit(changes, np.eye(3), 0.5 * edges, clean)  # noqa: E731
+    check(*objective_of(sharpen, call, monkeypatch), reference)

@@ -82,7 +82,7 @@ def test_the_decoders_tangents_match_finite_differences(model):
     network, params, h = model._model.network, model._model.params, np.eye(3, dtype=np.float32)
     ends = (network.decode(params, h + step * np.eye(3)[1]) for step in (0.01, -0.01))
     np.testing.assert_allclose(
-        network.tangents(params, h)[..., 1], np.subtract(*ends) / 0.02, atol=2e-3
+        [t[:, 1] for t in network.tangents(params, h)], np.subtract(*ends) / 0.02, atol=2e-3
     )
 
 

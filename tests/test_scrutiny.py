@@ -5,7 +5,7 @@ import pytest
 from test_verdict import verdict
 
 from crl_jax.verdict import null
-from crl_jax.verdict.checks import fold, invariance, misfit, strays, unexplained
+from crl_jax.verdict.checks import fold, invariance, joint_skew, misfit, strays, unexplained
 from crl_jax.verdict.evidence import Scrutiny
 
 HITS, CHAIN = np.eye(3, dtype=bool), np.eye(3, k=1, dtype=bool)
@@ -102,6 +102,10 @@ def test_a_faint_wall_only_explains_another_doubt():
     wall = fold.Wall(depth=0.6, opposite=1.2, encoded=0.7, gap=0.5, moved=0.0, latent=1)
     assert judged(wall=wall).verdict == "ok"
     assert verdict(names="abc", more={"wall": wall}, may_hide_a_fold=True).verdict == "doubtful"
+    drift = invariance.measure(chain(0), HITS, CHAIN)
+    skewed = Scrutiny(np.zeros(4), drift, None, skew=joint_skew.Skew(0.004, 0.001))
+    assert judged(scrutiny=skewed).verdict == "ok"
+    assert judged(scrutiny=skewed, wall=wall).verdict == "doubtful"
     assert "latent's sign" in judged(wall=wall, missing_dimensions=1).reasons[0]
 
 
@@ -109,3 +113,27 @@ def test_a_faint_wall_only_explains_another_doubt():
 def test_a_wall_is_the_noise_s_own_where_every_latent_has_a_law(shaped, expected):
     wall = fold.Wall(depth=0.35, opposite=1.8, encoded=0.4, gap=0.1, moved=0.05, latent=1)
     assert verdict(names="abc", more={"wall": wall}, shaped=shaped).verdict == expected
+
+
+def test_a_tail_that_curves_shorten_is_no_wall_but_one_that_was_stretched_is():
+    wall = fold.Wall(depth=0.55, opposite=1.3, encoded=0.58, gap=0.2, moved=0.1, latent=1)
+    assert judged(wall=wall, wider=("curved mechanisms",)).verdict == "ok"
+    assert judged(wall=wall).verdict == "doubtful"
+    stretched = wall._replace(encoded=0.8)
+    assert judged(wall=stretched, wider=("curved mechanisms",)).verdict == "doubtful"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skew_that_no_single_noise_term_shows_is_found(seed):
+    noise = np.random.default_rng(seed).standard_normal((4, 1500, 3))
+    sound = Scrutiny(np.zeros(4), invariance.measure(chain(0), HITS, CHAIN), None)
+    assert judged(scrutiny=sound._replace(skew=joint_skew.measure(noise))).verdict == "ok"
+    noise[..., 2] += 0.3 * noise[..., 0] * noise[..., 1]
+    found = judged(scrutiny=sound._replace(skew=joint_skew.measure(noise)))
+    assert found.verdict == "doubtful" and "latent's sign" in found.reasons[0]
+
+
+def test_the_null_law_of_a_joint_skew_has_its_level(monkeypatch):
+    monkeypatch.setattr(null, "LEVEL", 0.05)
+    draws = np.random.default_rng(0).standard_normal((500, 2, 400, 3))
+    assert 0.02 < np.mean([s.value > s.chance for s in map(joint_skew.measure, draws)]) < 0.09

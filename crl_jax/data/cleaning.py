@@ -28,6 +28,7 @@ class Dirt:
         repeated: By label, the rows of an environment that has copies, and its distinct ones.
         shared: How many rows are copies of another environment's. They stay.
         padded: A few copies stayed, since too few rows were distinct for any fit.
+        covariates: The name, a row and its value, for each one whose variance wild values own.
     """
 
     rows: int = 1
@@ -37,6 +38,7 @@ class Dirt:
     repeated: dict[Label, tuple[int, int]] = field(default_factory=dict)
     shared: int = 0
     padded: bool = False
+    covariates: tuple[tuple[str, int, float], ...] = ()
 
     @property
     def outliers(self) -> list[tuple[int, int | None]]:

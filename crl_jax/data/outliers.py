@@ -1,5 +1,6 @@
 """A table's wild cells and rows, told from the far values that an intervention or a batch makes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -99,16 +100,11 @@ def find_outliers(source: Source, environments: Environments, logged: bool) -> O
     return Outliers(fences, np.flatnonzero(whole), cells[~whole[cells[:, 0]]])
 
 
-def wild_covariate_warnings(covariates: Covariates, source: Source) -> list[str]:
-    """Name the numeric covariates whose wild values own their variance, and so their slopes."""
-    warnings = []
+def wild_covariates(covariates: Covariates, source: Source) -> Iterator[tuple[str, int, float]]:
+    """Yield the name, a row and its value, where wild values own a covariate's variance."""
     for column in (column for column in covariates.columns if "levels" not in column):
         scores = source.design[:, [covariates.owners.index(column["name"])]].toarray()
         values = scores * column["scale"] + column["mean"]
         wild = Fences.fit(_sample(Source(values)), logged=False).wild(values)
         if (scores[wild] ** 2).sum() > len(scores) / 2:
-            warnings.append(
-                f"The covariate {column['name']!r} has outliers, such as {values[wild][0]:g} in "
-                f"row {wild.argmax()}, which hide its effect. Correct them, or drop their rows."
-            )
-    return warnings
+            yield column["name"], int(wild.argmax()), float(values[wild][0])

@@ -19,7 +19,7 @@ from crl_jax.discover.targets import Changes
 # encoder's faint errors would add up to an overlap.
 _SEVERE, _AFFECTED, _NEAREST = 0.5, 0.2, 10
 # Those errors never put this much on a single pair, so one pair is severe sooner than a sum.
-_SEVERE_PAIR = 1 / 3
+SEVERE_PAIR = 1 / 3
 
 
 class Crosstalk(NamedTuple):
@@ -88,4 +88,4 @@ def overlapping(directions: np.ndarray, chance: np.ndarray) -> np.ndarray:
     """
     nearest = np.sort((directions @ directions.T) ** 2 * (1 - np.eye(len(chance))))[:, -_NEAREST:]
     overlap, pair = (part - chance - chance.mean() for part in (nearest.sum(1), nearest[:, -1]))
-    return (overlap > _AFFECTED) & (overlap.max() > _SEVERE or pair.max() > _SEVERE_PAIR)
+    return (overlap > _AFFECTED) & (overlap.max() > _SEVERE or pair.max() > SEVERE_PAIR)

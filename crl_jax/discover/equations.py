@@ -13,6 +13,7 @@ from crl_jax.discover.regressions import Regressions
 _WORTH_A_LAW = 0.012
 # In the control's standard deviations. A node that varies less under an intervention is held.
 HELD_SD = 0.12
+SHAPED = "noise that is not Gaussian"
 _BLOCK, _GAIN_ROWS = 20_000, 5000
 
 

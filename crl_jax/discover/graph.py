@@ -46,6 +46,11 @@ def forward_pairs(order: list[int], k: int) -> np.ndarray:
     return allowed
 
 
+def quantile(d: int) -> float:
+    """Return the standard errors that no absent edge among `d` nodes is likely to pass."""
+    return float(np.sqrt(2 * np.log(max(d * (d - 1) / 2, 20)) + 1))
+
+
 def edge_thresholds(
     effects: np.ndarray, order: list[int], rows: np.ndarray, intervention: str
 ) -> np.ndarray:
@@ -58,11 +63,10 @@ def edge_thresholds(
     backward = np.abs(effects.T[forward_pairs(order, d)])
     spread = 1.48 * np.median(backward) if d > 1 else 0.0
     bias = np.clip(spread**2 - np.median(1 / rows), 0, _LARGEST_BIAS**2)
-    quantile = np.sqrt(2 * np.log(max(d * (d - 1) / 2, 20)) + 1)
     least = _SMALLEST_ERROR[intervention]
     # With few rows the latents are uncertain too, which the scores' own errors leave out.
     floor = np.maximum(least, 0.65 * least + 0.8 / np.sqrt(rows))
-    return quantile * np.maximum(floor, np.sqrt(1 / rows + bias))
+    return quantile(d) * np.maximum(floor, np.sqrt(1 / rows + bias))
 
 
 def score_edges(

@@ -1,6 +1,6 @@
 """How firmly the data supports each edge."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,20 +20,22 @@ def stability_of_tested_edges(
     """Return (d, d): the share of bootstrap resamples in which the test keeps each edge.
 
     Args:
-        groups: The representation (rows, k) of each environment. Rows are resampled in bundles,
-            with the latents and their order held fixed.
+        groups: The representation (rows, k) of each environment. The latents and their order are
+            held fixed.
     """
+    return share_of_kept_edges(structure, bootstrap(groups, seed))
+
+
+def bootstrap(groups: Sequence[np.ndarray], seed: int) -> Iterator[Moments]:
+    """Yield the moments of resamples of `groups`, each (rows, k). Rows are drawn in bundles."""
     rng = np.random.default_rng(seed)
     parts = [
         Moments.of([rows[b::_BUNDLES] for b in range(min(_BUNDLES, len(rows)))]) for rows in groups
     ]
-
-    def resampled() -> Moments:
+    for _ in range(_RESAMPLES):
         draws = (rng.multinomial(n := len(part.size), np.full(n, 1 / n), 1) for part in parts)
         pooled = (part.pool(draw) for part, draw in zip(parts, draws, strict=True))
-        return Moments(*map(np.concatenate, zip(*pooled, strict=True)))
-
-    return share_of_kept_edges(structure, (resampled() for _ in range(_RESAMPLES)))
+        yield Moments(*map(np.concatenate, zip(*pooled, strict=True)))
 
 
 def share_of_kept_edges(structure: Structure, resamples: Iterable[Moments]) -> np.ndarray:

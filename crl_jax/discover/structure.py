@@ -26,7 +26,7 @@ class Structure:
 
     Attributes:
         origin: (k,), the control's mean.
-        unmixing: (k, k). `(h - origin) @ unmixing.T` has the latents, then the context latents.
+        unmixing: (k, k), the way to the `nodes`.
         loadings: (d, k), the way back.
         crosstalk: The correction for latents that the measurements do not separate.
         targets: (interventions,), the latent of each, or -1. Of several, it is the strongest.
@@ -64,6 +64,10 @@ class Structure:
     def target_matrix(self) -> np.ndarray:
         """(interventions, d): true where an intervention hits a latent."""
         return self.targets[:, None] == np.arange(self.d) if self.hits is None else self.hits.copy()
+
+    def nodes(self, h: np.ndarray) -> np.ndarray:
+        """Map (rows, k) to (rows, k): the latents before any cross-talk is mended, then context."""
+        return (h - self.origin) @ self.unmixing.T
 
     def latents(self, h: np.ndarray) -> np.ndarray:
         """Map (rows, k) to (rows, d)."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from crl_jax.discover import activity, effects
-from crl_jax.discover.error import signal_share
+from crl_jax.discover.error import TANGENT_ROWS, signal_share
 from crl_jax.discover.moments import Moments
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
@@ -17,7 +17,7 @@ from crl_jax.fitting.trainer import Trained
 from crl_jax.latents import Latents
 from crl_jax.latents.additive_noise import AdditiveNoise
 from crl_jax.methods.base import Params
-from crl_jax.model.network import TANGENT_ROWS, Network
+from crl_jax.model.network import Network
 from crl_jax.recipes import Architecture
 from crl_jax.verdict.checks import misfit, missing_dimensions, non_gaussianity, reliability
 from crl_jax.verdict.evidence import Evidence
@@ -86,7 +86,8 @@ def examine(
     rebuilt = _rebuild(task, network, params)
     if rebuilt is not None and task.recipe.searches:
         h = rebuilt.h[:: -(-len(rebuilt.h) // TANGENT_ROWS)]
-        tangents = network.tangents(params, h) @ reading.colouring.astype(np.float32)
+        colouring = reading.colouring.astype(np.float32)
+        tangents = (tangent @ colouring for tangent in network.tangents(params, h))
         reading = replace(reading, signal=signal_share(tangents, rebuilt.residual))
     latents = fit(reading) if fit else task.first_latents.fit(reading, read)
     structure, hits = latents.structure, latents.structure.target_matrix

@@ -40,6 +40,12 @@ def _masks(task: Task, found: Structure) -> tuple[np.ndarray, np.ndarray, list[D
     return required, forbidden, disputes
 
 
+def settled(task: Task, found: Structure) -> np.ndarray:
+    """Return (d, d): true for the entries of the graph that the user's knowledge fixes."""
+    required, forbidden, _ = _masks(task, found)
+    return required | required.T | forbidden
+
+
 def constrained(task: Task, found: Structure, moments: Moments) -> tuple[Structure, list[Dispute]]:
     """Return `found` with the known edges, and those of them on which the data disagree."""
     required, forbidden, disputes = _masks(task, found)

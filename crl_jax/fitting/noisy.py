@@ -66,7 +66,7 @@ def read_scores(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> N
 
 def _wall(structure: Structure, groups: list[np.ndarray]) -> fold.Wall | None:
     """The scores follow the features without a stretch, so their own lengths serve."""
-    nodes = [(h - structure.origin) @ structure.unmixing.T for h in groups]
+    nodes = [structure.nodes(h) for h in groups]
     return fold.measure(nodes, fold.some_rows(nodes), None, structure.d)
 
 

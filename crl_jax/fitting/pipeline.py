@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from crl_jax.discover import sharpen
 from crl_jax.discover.moments import Moments
+from crl_jax.discover.structure import Structure
 from crl_jax.fitting.attempt import Attempt, examine
 from crl_jax.fitting.combinations import with_combinations, without_derived
 from crl_jax.fitting.escapers import draw_responders, has_escapers
@@ -21,6 +23,7 @@ from crl_jax.metrics import match, mcc
 from crl_jax.model.generative import Model
 from crl_jax.model.reach import find_reach
 from crl_jax.verdict.checks import unexplained
+from crl_jax.verdict.evidence import Evidence
 
 # Each training on the responders tells better who they are.
 _ROUNDS_OF_ESCAPERS = 2
@@ -37,9 +40,9 @@ def _fit_model(task: Task) -> Steps[tuple[Task, Model]]:
     singles = without_derived(task)
     noisy, task = fit_noisy(singles), task if task.widens else singles
     if not (noisy and noisy.final):
-        model = assemble(task, (yield from _fit_networks(task)))
+        model = assemble(task, result := (yield from _fit_networks(task)))
         # Where the networks cannot follow the mixing, a linear map does no better.
-        too_bent = model.diagnostics.checks.get("unexplained", 0) > unexplained.DOUBT
+        too_bent = isinstance(result.evidence, Evidence) and unexplained.is_found(result.evidence)
         if noisy is None or model.diagnostics.verdict != "failed" or too_bent:
             return task, model
         choice = f"{noisy.result.choice} The networks were tried, and failed their checks."
@@ -88,8 +91,7 @@ def _fit_networks(whole: Task) -> Steps[Result]:
         fit = partial(AdditiveNoise.fit, read=task.recipe.read)
         best = examine(task, best.network, best.trained, fit)
 
-    structure, params = best.structure.denoised(best.reading), best.trained.params
-    stability, agreements = _across_restarts(task, best, others)
+    structure, stability, agreements = _across_restarts(task, best, others)
     return Result(
         network=best.network,
         trained=best.trained,
@@ -99,27 +101,35 @@ def _fit_networks(whole: Task) -> Steps[Result]:
         shares=shares,
         reliability=best.reliability,
         stability=stability,
-        evidence=scrutinised(task, best),
+        evidence=scrutinised(task, best, structure),
         choice=f"{choice}. {account}".strip(),
-        reach=find_reach(best.network, params, structure.unmixing, np.vstack(best.held)),
+        reach=find_reach(
+            best.network, best.trained.params, structure.unmixing, np.vstack(best.held)
+        ),
         agreements=tuple(agreements),
         reading=best.reading,
         diverged=task.n_restarts - 1 - len(others),
     )
 
 
+def _finished(task: Task, attempt: Attempt) -> tuple[Structure, np.ndarray]:
+    """Return the structure that a user gets of `attempt`, and its edges' stability (d, d)."""
+    found, reading = attempt.structure, attempt.reading
+    if sharpen.applies(found, reading):
+        sharp = sharpen.sharpen(found, reading)
+        return sharp.structure, sharp.stability(reading, task.seed)
+    return found.denoised(reading), attempt.latents.stability(reading, task.recipe.read, task.seed)
+
+
 def _across_restarts(
     task: Task, best: Attempt, others: list[Attempt]
-) -> tuple[np.ndarray, list[float]]:
-    """Return the edges' stability over all restarts, and each other one's MCC with the best."""
-
-    def shares(attempt: Attempt) -> np.ndarray:
-        return attempt.latents.stability(attempt.reading, task.recipe.read, task.seed)
-
-    latents, stability, agreements = best.structure.latents(best.held[0]), shares(best), []
+) -> tuple[Structure, np.ndarray, list[float]]:
+    """Return the best's structure, its edges' stability in all, and each other's MCC with it."""
+    structure, stability = _finished(task, best)
+    latents, agreements = best.structure.latents(best.held[0]), []
     for other in others:
         rival = other.structure.latents(other.held[0])
         ours, theirs = match(latents, rival)
-        stability[np.ix_(ours, ours)] += shares(other)[np.ix_(theirs, theirs)]
+        stability[np.ix_(ours, ours)] += _finished(task, other)[1][np.ix_(theirs, theirs)]
         agreements.append(mcc(latents, rival))
-    return stability / (1 + len(others)), agreements
+    return structure, stability / (1 + len(others)), agreements

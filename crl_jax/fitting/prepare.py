@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
@@ -15,7 +16,7 @@ from crl_jax.data.environments import control_labels, index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.leaks import leak_warnings
-from crl_jax.data.outliers import wild_covariate_warnings
+from crl_jax.data.outliers import wild_covariates
 from crl_jax.data.parts import Parts
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.task import Task
@@ -25,6 +26,7 @@ from crl_jax.observations.adjustment import Adjustment
 from crl_jax.recipes import find_recipe
 from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
 from crl_jax.support.arguments import check_choice, check_integer
+from crl_jax.support.atomic import local_path
 from crl_jax.verdict.checks import duplicates, outliers
 
 _MOST_CONTEXT = 256
@@ -68,8 +70,12 @@ def check_arguments(arguments: dict[str, Any]) -> None:
     config = arguments["config"]
     if not isinstance(config, Config | None):
         raise ValueError(f"config must be a crl_jax.Config, not {type(config).__name__}.")
-    if config and config.checkpoint_dir and not fixed:
-        raise ValueError("A checkpoint can only be resumed with an integer random_state. Set one.")
+    if config and config.checkpoint_dir:
+        local_path(config.checkpoint_dir)
+        if not fixed:
+            raise ValueError(
+                "A checkpoint can only be resumed with an integer random_state. Set one."
+            )
     if config and (unknown := (config.weights or {}).keys() - recipe.weights.keys()):
         raise ValueError(
             f"method={recipe.name!r} has no weight {min(unknown)!r}. Its own weights are: "
@@ -133,6 +139,8 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         source.design = covariates.design(frame, source.shape[0])
     if np.iterable(control) and not isinstance(control, str | bytes):
         arguments = arguments | {"control": control_labels(control)}
+    # Before the rows are read, which can take minutes.
+    model = choose_observation(arguments["normalize"], source.is_images)
     environments, fences, dirt = clean(source, environments, arguments["normalize"])
     source = fences.around(source) if fences else source
     check_suitability(arguments, source.is_images, len(environments.labels) - 1)
@@ -149,7 +157,6 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     seed = arguments["random_state"]
     seed = int(np.random.default_rng().integers(1 << 31) if seed is None else seed)
     recipe = find_recipe(arguments["method"])
-    model = choose_observation(arguments["normalize"], source.is_images)
     observation = model.fit(source, environments, config)
     adjustment = (
         Adjustment.fit(covariates, source, environments, observation) if covariates else None
@@ -159,8 +166,8 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     automatic = "keypoint" if source.is_images else "mlp"
     confounded = []
     if covariates:
-        confounded += confounding_warnings(covariates, source, environments)
-        confounded += wild_covariate_warnings(covariates, source)
+        confounded = confounding_warnings(covariates, source, environments)
+        dirt = replace(dirt, covariates=tuple(wild_covariates(covariates, source)))
     task = Task(
         arguments=arguments,
         feed=Feed(source, observation, adjustment, *split, config.device_bytes),

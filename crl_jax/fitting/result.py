@@ -75,7 +75,7 @@ def _loadings(task: Task, result: Result, structure: Structure) -> np.ndarray:
     feed, rows = task.feed, task.some_rows(_LOADING_ROWS)
     encode, params = result.network.encode, result.trained.params
     h = np.concatenate([encode(params, x) for _, x in feed.stream(rows)])
-    context = (h - structure.origin) @ structure.unmixing[structure.d :].T
+    context = structure.nodes(h)[:, structure.d :]
     terms = np.hstack([structure.latents(h), context, np.ones((len(h), 1))])
     if (design := feed.source.design) is not None:
         # What the covariates explain of the latents is taken out, which holds them fixed.
@@ -114,6 +114,7 @@ def assemble(task: Task, result: Result) -> Model:
     shaped = int(latents.equations.shaped.sum()) if isinstance(latents, AdditiveNoise) else 0
     merged = structure.d < min(len(structure.origin), int((structure.targets >= 0).sum()))
     escapes = bool((result.shares % 1).any())
+    responding = result.shares * (structure.targets >= 0)
     case = Case(
         evidence=result.evidence,  # type: ignore[type-var]
         labels=task.labels,
@@ -132,15 +133,15 @@ def assemble(task: Task, result: Result) -> Model:
         disputes=disputes,
         dirt=task.dirt,
         shaped=shaped,
-        may_hide_a_fold=isinstance(result.evidence, Evidence) and (merged or escapes),
+        may_hide_a_fold=merged or escapes,
         control_rows=len(task.environments.rows[0]),
-        responding=result.shares * (structure.targets >= 0),
+        responding=responding,
     )
     summary = Summary(
         rows=task.environments.sizes[1:],
         effect=effects.sizes(result.moments),
         q_value=effects.q_values(result.p_values),
-        responding=result.shares * (structure.targets >= 0),
+        responding=responding,
         loadings=_loadings(task, result, structure) if task.is_table else None,
         names=names,
     )

@@ -4,34 +4,39 @@ from dataclasses import replace
 
 import numpy as np
 
+from crl_jax.discover.structure import Structure
+from crl_jax.discover.undecided import wrong_entries
 from crl_jax.fitting.attempt import Attempt
+from crl_jax.fitting.known import settled
 from crl_jax.fitting.task import Task
-from crl_jax.model.network import TANGENT_ROWS
-from crl_jax.verdict.checks import fold, invariance, strays, unexplained
+from crl_jax.verdict.checks import fold, invariance, joint_skew, strays, unexplained
 from crl_jax.verdict.evidence import Evidence, Scrutiny
 
+# Of the representation. The checks copy it a few times, in double precision.
+_MOST_VALUES = 20_000_000
 
-def _largest_misfits(attempt: Attempt) -> np.ndarray:
-    """Return (environments,), as `strays.measure` does."""
+
+def _noise_terms(attempt: Attempt) -> list[np.ndarray]:
+    """Return (rows, k) for each environment."""
     some = (h[:: -(-len(h) // strays.MOST_ROWS)] for h in attempt.reading.groups)
-    terms = (attempt.latents.noise_terms(h, e) for e, h in enumerate(some))
-    return np.array([strays.measure(noise, attempt.structure.d) for noise in terms])
+    return [attempt.latents.noise_terms(h, e) for e, h in enumerate(some)]
+
+
+def _largest_misfits(terms: list[np.ndarray], d: int) -> np.ndarray:
+    return np.array([strays.measure(noise, d) for noise in terms])
 
 
 def has_strays(attempt: Attempt) -> bool:
     """Tell whether some intervention changes a mechanism that the model takes to be spared."""
-    return bool(strays.ratios(attempt.evidence, _largest_misfits(attempt)).max() > 1)
+    largest = _largest_misfits(_noise_terms(attempt), attempt.structure.d)
+    return bool(strays.ratios(attempt.evidence, largest).max() > 1)
 
 
 def _wall(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Wall | None:
     found, h = attempt.structure, fold.some_rows(attempt.reading.groups)
-    back, parts = np.linalg.pinv(found.unmixing), []
-    for start in range(0, len(h), TANGENT_ROWS):
-        tangents = attempt.network.tangents(attempt.trained.params, h[start : start + TANGENT_ROWS])
-        parts.append(back.T @ (tangents.swapaxes(1, 2) @ tangents) @ back)
-    return fold.measure(
-        nodes, (h - found.origin) @ found.unmixing.T, np.concatenate(parts), found.d
-    )
+    back = np.linalg.pinv(found.unmixing)
+    metric = np.array([t.T @ t for t in attempt.network.tangents(attempt.trained.params, h)])
+    return fold.measure(nodes, found.nodes(h), back.T @ metric @ back, found.d)
 
 
 def _unexplained(task: Task, attempt: Attempt) -> float | None:
@@ -44,16 +49,37 @@ def _unexplained(task: Task, attempt: Attempt) -> float | None:
     return unexplained.measure(x, x - network.decode(params, network.encode(params, x)))
 
 
-def scrutinised(task: Task, attempt: Attempt) -> Evidence:
-    """Return the evidence on `attempt`, with more where it is a table's and has a decoder."""
+def _undecided(task: Task, attempt: Attempt, found: Structure) -> np.ndarray | None:
+    # A threshold that the user chose says nothing of the scores' error.
+    if found.identified != "graph" or found.given or task.config.edge_threshold is not None:
+        return None
+    return wrong_entries(found, attempt.reading) * ~settled(task, found)
+
+
+def scrutinised(task: Task, attempt: Attempt, final: Structure) -> Evidence:
+    """Return the evidence on `attempt`, with more where it is a table's and has a decoder.
+
+    Args:
+        final: The structure that the user gets.
+    """
     found, structure = attempt.evidence, attempt.structure
     if found.reconstruction is None or not task.recipe.searches or not found.active.any():
         return found
-    nodes = [(h - structure.origin) @ structure.unmixing.T for h in attempt.reading.groups]
+    stride = -(-sum(h.size for h in attempt.reading.groups) // _MOST_VALUES)
+    nodes = [structure.nodes(h[::stride]) for h in attempt.reading.groups]
     # The networks stretch a held node's spike until it would pass for a drift, or a wall.
     held = bool(np.any(found.held))
     drift = invariance.measure(
         nodes, structure.target_matrix, (structure.adjacency != 0) & (not held)
     )
-    closer = Scrutiny(_largest_misfits(attempt), drift, _unexplained(task, attempt))
-    return replace(found, scrutiny=closer, wall=None if held else _wall(attempt, nodes))
+    terms, d = _noise_terms(attempt), structure.d
+    closer = Scrutiny(
+        largest=_largest_misfits(terms, d),
+        drift=drift,
+        unexplained=_unexplained(task, attempt),
+        undecided=_undecided(task, attempt, final),
+        skew=None if held else joint_skew.measure([noise[:, :d] for noise in terms]),
+    )
+    blurred = found.blurred & final.crosstalk.blurred[final.targets]
+    wall = None if held else _wall(attempt, nodes)
+    return replace(found, blurred=blurred, scrutiny=closer, wall=wall)

@@ -192,7 +192,12 @@ class Widening:
         task, search = self.task, self._free
         least = (task.n_latents or 1) + (task.n_context or 0)
         fixed = task.n_latents is not None and task.n_context is not None
-        k = least if fixed else max(int((_signal(self.pilot) > _HOLLOW).sum()), least)
+        filled = (signal := _signal(self.pilot))[signal > _HOLLOW]
+        k = least if fixed else max(len(filled), least)
+        # Many latents leave error in nearly every dimension, so most only seem to be hollow.
+        crowded = len(signal) > _MOST_DIMENSIONS and 2 * (filled > _SOLID).sum() <= len(filled)
+        if crowded and not (fixed or task.parts):
+            return None
         if k > _MOST_DIMENSIONS or not (
             attempts := (yield from search.more(min(k, search.widest)))
         ):

@@ -10,7 +10,7 @@ from crl_jax.discover import orders
 from crl_jax.discover.basis import Basis
 from crl_jax.discover.crosstalk import Crosstalk
 from crl_jax.discover.curved_edges import find_edges, resampled_edges
-from crl_jax.discover.equations import Equations
+from crl_jax.discover.equations import SHAPED, Equations
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.moments import Moments
 from crl_jax.discover.reading import Reading
@@ -112,7 +112,7 @@ class AdditiveNoise:
         """What it has that the paper's model lacks, in words."""
         found = {
             "curved mechanisms": self.equations.curved.any(),
-            "noise that is not Gaussian": self.equations.shaped.any(),
+            SHAPED: self.equations.shaped.any(),
             "interventions on several latents": self.structure.target_matrix.sum(1).max() > 1,
             "do-interventions": self.equations.held.any(),
         }
@@ -145,7 +145,7 @@ class AdditiveNoise:
         return replace(self, structure=structure, equations=self.equations._replace(cuts=cuts))
 
     def nodes(self, h: np.ndarray) -> np.ndarray:
-        return (h - self.structure.origin) @ self.structure.unmixing.T
+        return self.structure.nodes(h)
 
     def noise_terms(self, h: np.ndarray, environment: int) -> np.ndarray:
         if not environment:

@@ -1,7 +1,8 @@
 """A method's compiled functions, kept so that nothing compiles twice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import flax.errors
@@ -14,7 +15,27 @@ from crl_jax.recipes import Architecture, Recipe
 from crl_jax.support.compilation import compiler_options
 
 # A Jacobian has a number per feature and latent, so few are held at a time.
-TANGENT_ROWS = 500
+_TANGENT_ROWS, _TANGENT_VALUES = 500, 2_000_000
+
+
+def _in_chunks(function: Callable[..., Any], chunk: int) -> Callable[..., Iterator[np.ndarray]]:
+    """Compile `function` of parameters and rows, to yield its result for `chunk` rows at a time."""
+
+    def precise(params: Params, rows: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return function(params, rows)
+
+    program = jax.jit(precise, compiler_options=compiler_options())
+
+    def run(params: Params, rows: np.ndarray) -> Iterator[np.ndarray]:
+        params = jax.device_put(params)
+        for start in range(0, len(rows), chunk):
+            part = rows[start : start + chunk]
+            padded = np.zeros((chunk, *rows.shape[1:]), np.float32)
+            padded[: len(part)] = part
+            yield np.asarray(program(params, padded))[: len(part)]
+
+    return run
 
 
 class Network:
@@ -56,46 +77,35 @@ class Network:
                 f"encode() must give {sizes.latents} latents a row, not the shape {h.shape[1:]}."
             )
 
-    def _chunked(self, function: Callable[..., Any], chunk: int) -> Callable[..., np.ndarray]:
-        def precise(params: Params, rows: jax.Array) -> jax.Array:
-            with jax.default_matmul_precision("highest"):
-                return function(params, rows)
-
-        program = jax.jit(precise, compiler_options=compiler_options())
-
-        def run(params: Params, rows: np.ndarray) -> np.ndarray:
-            params, parts = jax.device_put(params), []
-            for start in range(0, len(rows), chunk):
-                part = rows[start : start + chunk]
-                padded = np.zeros((chunk, *rows.shape[1:]), np.float32)
-                padded[: len(part)] = part
-                parts.append(np.asarray(program(params, padded))[: len(part)])
-            return np.concatenate(parts)
-
-        return run
+    def _chunked(self, function: Callable[..., Any]) -> Callable[..., np.ndarray]:
+        chunks = _in_chunks(function, self._chunk)
+        return lambda params, rows: np.concatenate(list(chunks(params, rows)))
 
     @cached_property
     def encode(self) -> Callable[..., np.ndarray]:
-        return self._chunked(self.method.encode, self._chunk)
+        return self._chunked(self.method.encode)
 
     @cached_property
     def decode(self) -> Callable[..., np.ndarray]:
-        return self._chunked(self.method.decode, self._chunk)
+        return self._chunked(self.method.decode)
 
     @cached_property
     def log_odds(self) -> Callable[..., np.ndarray]:
-        return self._chunked(self.method.log_odds, self._chunk)
+        return self._chunked(self.method.log_odds)
 
     @cached_property
-    def tangents(self) -> Callable[..., np.ndarray]:
-        """From parameters and (rows, k) to the decoder's Jacobians (rows, features, k)."""
-
+    def _jacobians(self) -> Callable[..., Iterator[np.ndarray]]:
         def jacobians(params: Params, h: jax.Array) -> jax.Array:
             # Rows do not interact, so moving all by one vector gives each row's own Jacobian.
             decode = partial(self.method.decode, params)
             return jax.jacfwd(lambda move: decode(h + move))(jnp.zeros(h.shape[1]))
 
-        return self._chunked(jacobians, TANGENT_ROWS)
+        each = int(np.prod(self.architecture.shape)) * self.architecture.latents
+        return _in_chunks(jacobians, min(max(_TANGENT_VALUES // each, 1), _TANGENT_ROWS))
+
+    def tangents(self, params: Params, h: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the decoder's Jacobian (features, k) at each row of `h` (rows, k)."""
+        return chain.from_iterable(self._jacobians(params, h))
 
 
 @lru_cache(maxsize=32)

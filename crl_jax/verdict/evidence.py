@@ -11,6 +11,7 @@ from crl_jax.verdict import null
 if TYPE_CHECKING:
     from crl_jax.verdict.checks.fold import Wall
     from crl_jax.verdict.checks.invariance import Drift
+    from crl_jax.verdict.checks.joint_skew import Skew
 
 _SUSPECT_FLAW = 0.002
 # In nats a row.
@@ -23,11 +24,15 @@ class Scrutiny(NamedTuple):
     Attributes:
         largest: (environments,), from `strays`.
         drift: From `invariance`.
+        undecided: (d, d), the chance that each entry of the graph is wrong, if it is known.
+        skew: From `joint_skew`.
     """
 
     largest: np.ndarray
     drift: "Drift"
     unexplained: float | None
+    undecided: np.ndarray | None = None
+    skew: "Skew | None" = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from crl_jax.verdict.checks import (
     held_nodes,
     idle,
     invariance,
+    joint_skew,
     known_edges,
     leaks,
     misfit,
@@ -30,6 +31,7 @@ from crl_jax.verdict.checks import (
     set_aside,
     strays,
     twins,
+    undecided_edges,
     unexplained,
     unproved,
 )
@@ -58,6 +60,7 @@ OF_THE_FIT = (
     strays,
     invariance,
     non_gaussianity,
+    joint_skew,
     separation,
     reliability,
     missing_dimensions,
@@ -68,6 +71,7 @@ OF_THE_FIT = (
     held_nodes,
     pure_shifts,
     idle,
+    undecided_edges,
     bad_optimum,
     unproved,
 )

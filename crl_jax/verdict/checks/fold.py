@@ -11,6 +11,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
 
+from crl_jax.verdict.checks import joint_skew
+from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding, listed
 
 _ROWS = 1500
@@ -27,6 +29,10 @@ _WALL, _HINT = 0.96, 1.06
 # Below these an end is abrupt, was not stretched at all, and was not stretched to a whole tail.
 _ABRUPT, _UNSTRETCHED, _STRETCHED = 0.75, 0.6, 0.91
 _SHALLOW, _OPEN_END = 0.7, 0.95
+# A tail that keeps this share of its depth when it is decoded was short before.
+_AS_SHORT = 0.85
+# The share of its own bound at which a joint skew bears out a hint.
+_SOME_SKEW = 0.5
 
 
 class Wall(NamedTuple):
@@ -146,11 +152,18 @@ def measure(
     )
 
 
-def _is_doubt(case: Case, score: float) -> bool:
+def _is_doubt(case: Case, wall: Wall, score: float) -> bool:
     # Where nearly all latents have a law of their own, one has an edge that happens to stay.
     if case.shaped > max(0.75 * case.d, 2):
         return False
-    return score < (_HINT if case.may_hide_a_fold else _WALL)
+    if not isinstance(case.evidence, Evidence):
+        return score < _WALL
+    # Curves and sets of targets skew the latents themselves. Gaussian noise has no wall, so there
+    # an encoder must have stretched one.
+    if case.evidence.wider and not case.shaped and wall.depth > _AS_SHORT * wall.encoded:
+        return False
+    more_signs = case.may_hide_a_fold or joint_skew.ratio(case) > _SOME_SKEW
+    return score < (_HINT if more_signs else _WALL)
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -171,5 +184,5 @@ def check(case: Case) -> Iterator[Finding]:
             "mixing may lose a latent's sign, as a square or a magnitude does, or the fit is a "
             "bad optimum that folds it. Add features that tell its two sides apart.",
             claim="targets",
-            explains=not _is_doubt(case, score),
+            explains=not _is_doubt(case, wall, score),
         )

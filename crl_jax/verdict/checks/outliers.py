@@ -33,6 +33,13 @@ def findings(dirt: Dirt) -> Iterator[Finding]:
             "the features are that skewed, try normalize='log'.",
             {"outlier_cells": count},
         )
+    for name, row, value in dirt.covariates:
+        yield Finding(
+            DOUBTFUL,
+            f"The covariate {name!r} has outliers, such as {value:g} in row {row}, which hide its "
+            "effect. Correct them, or drop their rows.",
+            claim="effects",
+        )
 
 
 def check(case: Case) -> Iterator[Finding]:

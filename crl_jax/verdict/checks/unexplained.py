@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import Case, Finding, measured
 
 ROWS, _ASKED = 4000, 500
@@ -21,6 +22,10 @@ def measure(x: np.ndarray, residual: np.ndarray) -> float:
     distance = (half**2).sum(1) - 2 * half[asked] @ half.T
     distance[np.arange(len(asked)), asked] = np.inf
     return float((residual[asked, 1::2] * residual[distance.argmin(1), 1::2]).mean())
+
+
+def is_found(found: Evidence) -> bool:
+    return found.scrutiny is not None and (found.scrutiny.unexplained or 0) > DOUBT
 
 
 def check(case: Case) -> Iterator[Finding]:

@@ -1,0 +1,67 @@
+"""Are the noise terms skewed, alone or together? All rows show far less of it than held-out ones.
+
+An encoder can bend the wall of a lost sign until no direction has a short tail. This stays.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_jax.verdict import null
+from crl_jax.verdict.evidence import Evidence
+from crl_jax.verdict.finding import Case, Finding, measured
+
+# In nats per latent. A sound encoder's error grows in proportion past this many latents.
+_FLOOR, _FEW = 0.005, 5
+# The moments grow with the cube of the latents, and chance is chi-squared only in enough rows.
+_MOST_LATENTS, _ROWS_A_LATENT = 20, 20
+
+
+class Skew(NamedTuple):
+    """In nats per latent: what lies beyond the mean of chance, and the most that chance adds."""
+
+    value: float
+    chance: float
+
+
+def _mardia(noise: np.ndarray) -> float:
+    """Return Mardia's statistic of skewness of `noise` (rows, d)."""
+    white = np.linalg.svd(noise - noise.mean(0), full_matrices=False)[0] * len(noise) ** 0.5
+    # A few far rows would decide it.
+    farthest = noise.shape[1] ** 0.5 + 2.5
+    x = white * farthest / np.linalg.norm(white, axis=1, keepdims=True).clip(farthest)
+    return float(sum((((x.T * column) @ x) ** 2).sum() for column in x.T) / 6 / len(x))
+
+
+def measure(groups: Sequence[np.ndarray]) -> Skew | None:
+    """Pool the noise terms (rows, d) of each environment that has enough rows."""
+    d = groups[0].shape[1]
+    groups = [noise for noise in groups if len(noise) >= _ROWS_A_LATENT * (d + 1)]
+    if d > _MOST_LATENTS or not groups:
+        return None
+    freedom, scale = len(groups) * comb(d + 2, 3), 2 * d * sum(map(len, groups))
+    return Skew((sum(map(_mardia, groups)) - freedom) / scale, null.excess(freedom) / scale)
+
+
+def ratio(case: Case[Evidence]) -> float:
+    """Divide the skew by the most that a sound fit gives. It is 0 where none was measured."""
+    if (closer := case.evidence.scrutiny) is None or (skew := closer.skew) is None:
+        return 0.0
+    # A learned law magnifies the encoder's error at a sharp edge.
+    floor = _FLOOR * max(case.d / _FEW, 1) * (1 + (case.shaped > 0))
+    return float(skew.value / null.bound(floor, skew.chance))
+
+
+def check(case: Case[Evidence]) -> Iterator[Finding]:
+    if (closer := case.evidence.scrutiny) is None or (skew := closer.skew) is None:
+        return
+    yield measured(
+        "joint_skew",
+        ratio(case),
+        (1, np.inf),
+        f"The noise terms are not quite Gaussian and independent (skew of {skew.value:.3f} nats "
+        "per latent), so the latents may be bent. The mixing may lose a latent's sign, a latent's "
+        "spread may depend on its causes, or the fit is a bad optimum. Compare restarts.",
+    )
