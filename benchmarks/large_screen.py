@@ -1,6 +1,5 @@
 """Time and memory of a process that reads and fits a screen of 1,000 guides, and a tenth of it."""
 
-import json
 import pickle
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from absl import flags
 from benchmarks.process import measure
 from experiments import screen
 from experiments.launch import FLAGS, launch
-from experiments.results import markdown
+from experiments.results import Record, Results, markdown
 from experiments.screen_world import ScreenDesign, simulate_screen
 
 flags.DEFINE_list("guides", ["100", "1000"], "A fifth are idle. Each brings 200 cells in all.")
@@ -40,9 +39,9 @@ def _fit(path: Path) -> None:
         data = pickle.load(file)
     start = time.perf_counter()
     model = screen.fit(data, FLAGS.first_seed)
-    found = {"cells": len(data.guide), "fit seconds": time.perf_counter() - start}
+    found: Record = {"cells": len(data.guide), "fit seconds": time.perf_counter() - start}
     found["data GB"] = (data.counts.data.nbytes + data.counts.indices.nbytes) / 1e9
-    path.with_suffix(".json").write_text(json.dumps(found | screen.score(model, data)))
+    Results(path.parent).add(found | screen.score(model, data))
 
 
 def main() -> None:
@@ -55,7 +54,7 @@ def main() -> None:
             own = "-m", "benchmarks.large_screen", *sys.argv[1:], f"--guides={guides}"
             measure(*own, f"--out={folder}", "--part=make")
             run = measure(*own, f"--out={folder}", "--part=fit")
-            found = json.loads(Path(folder, "screen.json").read_text())
+            found = Results(folder).records[0]
         del found["model"]
         records.append({"guides": guides, "seconds": run.seconds, "GB": run.gigabytes, **found})
     rows = [[f"{v:.3g}" if isinstance(v, float) else v for v in r.values()] for r in records]
