@@ -18,7 +18,7 @@ def pytest_configure():
     # Tracing makes millions of objects, and collecting them often is slow.
     gc.set_threshold(50_000)
     # Most programs here run once, so compiling is what takes the time. The product's training
-    # programs set their own level. Workers inherit these flags.
+    # programs set their own level, but go without the emitters too. Workers inherit these flags.
     if (worker := os.environ.get("PYTEST_XDIST_WORKER")) is None:
         flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
         flags += ["--xla_cpu_use_fusion_emitters=false"] * version("jax").startswith("0.10.")

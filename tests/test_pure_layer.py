@@ -20,7 +20,7 @@ from crl_jax.parallel import map_runs
 from crl_jax.recipes import RECIPES, Architecture
 from crl_jax.recipes.linear_start import linear_model
 from crl_jax.simulate import Design
-from crl_jax.support.compilation import compiler_options
+from crl_jax.support.compilation import compiler_options, training_options
 
 KEY = jax.random.key(0)
 
@@ -129,6 +129,18 @@ def test_training_learns_under_vmap_and_a_diverging_run_spoils_no_other(name, da
     assert not np.isfinite(log["loss"][1, -1])
     np.testing.assert_array_equal(curve[0], curve[2])
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_the_options_of_a_training_change_no_gradient(small, data):
+    method, x = build("hybrid"), data.x[:, :16] / data.x.std()
+    params = jax.tree.map(lambda leaf: np.asarray(leaf) + 0.1, compiled(method.init)(KEY, x))
+    gradient = jax.grad(lambda params: method.loss(params, KEY, x, Hyper())[0])
+    # The tests' own flags switch the emitters off, where a user has them.
+    options = dict.fromkeys(compiler_options(), True) | training_options(small)
+    found = jax.jit(gradient, compiler_options=options)(params)
+    for ours, plain in zip(*map(jax.tree.leaves, (found, compiled(gradient)(params))), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-4 * np.abs(plain).max())
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])

@@ -23,10 +23,12 @@ from crl_jax.model.network import Network
 from crl_jax.parallel import compile_runs, mesh_of, spread
 from crl_jax.recipes.plan import Plan
 from crl_jax.recipes.start import Adjust
-from crl_jax.support.compilation import as_key, compiler_options, key_data
+from crl_jax.support.compilation import as_key, compiler_options, key_data, training_options
 
 _BLOCK_STEPS = 200
 _HELD_OUT_VALUES = 1 << 22
+# The most values that the widest layer of a small step holds.
+_SMALL_STEP = 50_000
 # Far above what guessing gives, which is the log of the environments and 1.
 _HOPELESS = {"contrast": 50.0, "reconstruction": 10.0}
 
@@ -101,7 +103,10 @@ def _stepper(network: Network, steps: int, rows: int, mesh: Mesh, each: int) -> 
             info["held_out_score"] = train.held_out_score(key, state.params, held, method, hyper)
         return state, info
 
-    return compile_runs(advance, mesh, each, compiler_options=compiler_options())
+    sizes = network.architecture
+    widest = max(sizes.hidden, sizes.decoder_hidden, math.prod(sizes.shape))
+    small = each * (sizes.interventions + 1) * rows * widest <= _SMALL_STEP
+    return compile_runs(advance, mesh, each, compiler_options=training_options(small))
 
 
 def _one(tree: Any, index: int) -> Any:

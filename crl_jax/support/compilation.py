@@ -6,6 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+# They double the time to compile, and take a fifth off a step.
+_EMITTERS = "xla_cpu_use_fusion_emitters"
+
 
 @cache
 def compiler_options(runs_once: bool = False) -> dict[str, Any]:
@@ -14,7 +17,20 @@ def compiler_options(runs_once: bool = False) -> dict[str, Any]:
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 0 if runs_once else 1}
     if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
+        options[_EMITTERS] = False
+    return options
+
+
+def training_options(small: bool) -> dict[str, Any]:
+    """Return those of a training's steps, which run often enough to repay a slower compilation.
+
+    Args:
+        small: The matrix products are so small that Eigen does them faster than YNNPACK.
+    """
+    options = {name: value for name, value in compiler_options().items() if name != _EMITTERS}
+    # An unknown option is an error, and this one may go in any later JAX.
+    if small and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11):
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return options
 
 
