@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from crl_jax.support.spacing import spaced
+
 MIN_ROWS = 30
 MAX_ENVIRONMENTS = 50_000
 Label = str | int
@@ -34,7 +36,7 @@ class Environments:
 
     def thinned(self, most: int) -> "Environments":
         """Return the same environments with at most `most` rows each, evenly spaced."""
-        return self.with_rows([own[:: -(-len(own) // most)] for own in self.rows])
+        return self.with_rows([spaced(own, most) for own in self.rows])
 
     def with_rows(self, rows: list[np.ndarray]) -> "Environments":
         """Return the same environments with only some of their `rows`."""

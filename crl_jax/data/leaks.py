@@ -4,6 +4,7 @@ import numpy as np
 
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
+from crl_jax.support.spacing import spaced
 
 # A leak shows in every environment, so a few of them tell as much as all.
 _PROBED = 24
@@ -14,7 +15,7 @@ def leak_warnings(source: Source, environments: Environments) -> list[str]:
     if source.is_images:
         return []
     p = source.shape[1]
-    groups = environments.rows[:: -(-len(environments.rows) // _PROBED)]
+    groups = spaced(environments.rows, _PROBED)
     low, high = np.empty((2, len(groups), p))
     counts_up = np.ones(p, bool)
     for e, rows in enumerate(groups):

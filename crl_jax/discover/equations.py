@@ -8,6 +8,7 @@ import numpy as np
 from crl_jax.discover.basis import Basis
 from crl_jax.discover.laws import Law, shape_gain
 from crl_jax.discover.regressions import Regressions
+from crl_jax.support.spacing import spaced
 
 # The nats that a learned law must gain on held-out rows.
 _WORTH_A_LAW = 0.012
@@ -119,7 +120,7 @@ class Equations(NamedTuple):
             # Clipped, since a few rows past a sharp edge are the encoder's error and not a hit.
             return cut - self.kept_density(z).clip(-12).mean(0)
 
-        return np.array([gain(z[:: -(-len(z) // _GAIN_ROWS)]) for z in groups])
+        return np.array([gain(spaced(z, _GAIN_ROWS)) for z in groups])
 
     def log_odds(self, z: np.ndarray, interventions: Sequence[int]) -> np.ndarray:
         """Map (rows, k) to log-density ratios to the control, (rows, interventions)."""

@@ -19,6 +19,7 @@ from crl_jax.latents.additive_noise import AdditiveNoise
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network
 from crl_jax.recipes import Architecture
+from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks import misfit, missing_dimensions, non_gaussianity, reliability
 from crl_jax.verdict.evidence import Evidence
 
@@ -85,7 +86,7 @@ def examine(
     reading = Reading(groups, Moments.of(groups), params, assumed, *choices)
     rebuilt = _rebuild(task, network, params)
     if rebuilt is not None and task.recipe.searches:
-        h = rebuilt.h[:: -(-len(rebuilt.h) // TANGENT_ROWS)]
+        h = spaced(rebuilt.h, TANGENT_ROWS)
         colouring = reading.colouring.astype(np.float32)
         tangents = (tangent @ colouring for tangent in network.tangents(params, h))
         reading = replace(reading, signal=signal_share(tangents, rebuilt.residual))

@@ -22,6 +22,7 @@ from crl_jax.methods.count_vae import MOST_SCORES, SCORE_GAIN, Cells
 from crl_jax.model.network import Network, network_of
 from crl_jax.observations.counts import Counts
 from crl_jax.recipes import Architecture
+from crl_jax.support.spacing import spaced
 
 Read = Callable[[Task, Factoring, list[np.ndarray]], NoisyReading]
 Conclude = Callable[[Task, Factoring, str], Result]
@@ -167,6 +168,6 @@ def challenge(
         "of the signal is curved and it tells held-out rows from the control better than the "
         f"linear one with {len(factoring.loadings)} ({outcome})."
     )
-    left = straighten(y[:: -(-len(y) // _CURVE_ROWS)])[1]
+    left = straighten(spaced(y, _CURVE_ROWS))[1]
     result = conclude(task, replace(rival, bent=left), choice)
     return replace(result, network=network, trained=trained._replace(params=params))

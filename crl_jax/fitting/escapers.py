@@ -10,6 +10,7 @@ from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.responders import Responses, find_responses, responding
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.task import Task
+from crl_jax.support.spacing import spaced
 
 _PROBE_ROWS, _COMPARED_ROWS, _COMPARED, _COMPONENTS = 3000, 500, 8, 16
 # A squared distance, in standard deviations. Rows that a fold took for escapers lie farther off.
@@ -54,7 +55,7 @@ def _gap(task: Task, attempt: Attempt, groups: list[np.ndarray], found: Response
     rows = [task.groups[g][own < bound] for g, own in zip((0, e + 1), odds, strict=True)]
     if len(rows[1]) < _FEWEST_ROWS:
         return np.inf
-    first, second = (own[:: -(-len(own) // _COMPARED_ROWS)] for own in rows)
+    first, second = (spaced(own, _COMPARED_ROWS) for own in rows)
     x = task.feed.take(np.concatenate([first, second])).reshape(len(first) + len(second), -1)
     x = x - x.mean(0)
     if min(x.shape) > 2 * _COMPONENTS:
@@ -69,7 +70,7 @@ def has_escapers(task: Task, attempt: Attempt) -> bool:
     """Tell whether some interventions' rows are a mixture with the control's."""
     if not attempt.evidence.active.any():
         return False
-    few = [h[:: -(-len(h) // _PROBE_ROWS)] for h in attempt.reading.groups]
+    few = [spaced(h, _PROBE_ROWS) for h in attempt.reading.groups]
     found = _responses(attempt, few, 30)
     if not (mixed := np.flatnonzero(found.share % 1)).size:
         return False

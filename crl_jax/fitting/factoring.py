@@ -9,6 +9,7 @@ from crl_jax.discover import effects
 from crl_jax.discover.curvature import straighten
 from crl_jax.discover.factors import Factors, find_factors, further_axes
 from crl_jax.fitting.task import Task
+from crl_jax.support.spacing import spaced
 
 _PROBE_ROWS, _PROBE_VALUES = 8000, 8_000_000
 _MOST_ROWS, _CURVE_ROWS = 60_000, 20_000
@@ -98,7 +99,7 @@ def factor(task: Task) -> Factoring:
         variance, sure = factors.variance[:count], effects.certain(p_values)
         along -= np.outer(bundles.errors, variance)
         further = further_axes(known, clear[sure], along[sure], variance)[:, count:]
-        basis, bent = straighten(h[:: -(-len(h) // _CURVE_ROWS)].astype(float), wanted)
+        basis, bent = straighten(spaced(h, _CURVE_ROWS).astype(float), wanted)
         axes = np.hstack([known @ basis, further])
     weights = (axes / sd[:, None]).astype(np.float32)
     if axes.shape[1] != count or bent:

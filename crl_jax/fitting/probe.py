@@ -9,6 +9,7 @@ from crl_jax.discover import effects
 from crl_jax.discover.grouping import group_interventions
 from crl_jax.discover.moments import Moments
 from crl_jax.fitting.feed import Feed
+from crl_jax.support.spacing import spaced
 
 _COMPONENTS = 24
 _MOST_ROWS = 200_000
@@ -30,7 +31,7 @@ class Probe(NamedTuple):
 
 def probe_table(feed: Feed, environments: Environments) -> Probe:
     pooled = np.sort(np.concatenate(environments.rows))
-    x = feed.take(pooled[:: -(-len(pooled) // 10_000)])
+    x = feed.take(spaced(pooled, 10_000))
     basis = np.linalg.eigh(x.T @ x)[1][:, ::-1]
     each = max(_MOST_ROWS // len(environments.rows), 20_000)
     environments = environments.thinned(each)

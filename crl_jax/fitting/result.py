@@ -18,6 +18,7 @@ from crl_jax.model.generative import Model
 from crl_jax.model.network import Network
 from crl_jax.model.reach import Reach
 from crl_jax.model.summary import Summary, name_latents
+from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks import known_edges
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 from crl_jax.verdict.finding import Case
@@ -89,8 +90,8 @@ def _loadings(task: Task, result: Result, structure: Structure) -> np.ndarray:
 
 def _extent(task: Task, result: Result) -> Extent:
     def some(rows: np.ndarray) -> np.ndarray:
-        spaced = np.sort(rows)[:: -(-len(rows) // PROBED[task.is_table])]
-        return np.concatenate([x for _, x in task.feed.stream(spaced)])
+        few = spaced(np.sort(rows), PROBED[task.is_table])
+        return np.concatenate([x for _, x in task.feed.stream(few)])
 
     held, control = some(np.concatenate(task.feed.held)), some(task.environments.rows[0])
     return Extent.measure(result.network, result.trained.params, held, control)

@@ -9,6 +9,7 @@ from crl_jax.discover.undecided import wrong_entries
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.known import settled
 from crl_jax.fitting.task import Task
+from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks import fold, invariance, joint_skew, strays, unexplained
 from crl_jax.verdict.evidence import Evidence, Scrutiny
 
@@ -18,7 +19,7 @@ _MOST_VALUES = 20_000_000
 
 def _noise_terms(attempt: Attempt) -> list[np.ndarray]:
     """Return (rows, k) for each environment."""
-    some = (h[:: -(-len(h) // strays.MOST_ROWS)] for h in attempt.reading.groups)
+    some = (spaced(h, strays.MOST_ROWS) for h in attempt.reading.groups)
     return [attempt.latents.noise_terms(h, e) for e, h in enumerate(some)]
 
 
@@ -45,7 +46,7 @@ def _unexplained(task: Task, attempt: Attempt) -> float | None:
         return None
     network, params = attempt.network, attempt.trained.params
     rows = np.concatenate(task.groups)
-    x = task.feed.take(rows[:: -(-len(rows) // unexplained.ROWS)])
+    x = task.feed.take(spaced(rows, unexplained.ROWS))
     return unexplained.measure(x, x - network.decode(params, network.encode(params, x)))
 
 

@@ -14,6 +14,7 @@ from crl_jax.io.image_file import SUFFIXES, ImageFile, read_header
 from crl_jax.io.part import natural_order
 from crl_jax.observations.base import Observation
 from crl_jax.observations.images import Images
+from crl_jax.support.spacing import spaced
 
 _SYSTEM_FILES = {"desktop.ini", "thumbs.db"}
 _PROBED = 8
@@ -147,7 +148,7 @@ def _as_fitted(own: Layout, files: Sequence[ImageFile], fitted: Images) -> Layou
     # images were then 256 times dimmer.
     coloured = all(file.opaque == 65535 and file.colours + file.alpha > 1 for file in files)
     if coloured and fitted.high <= 255:
-        probes = [_brought_to(layout, file) for file in files[:: -(-len(files) // _PROBED)]]
+        probes = [_brought_to(layout, file) for file in spaced(list(files), _PROBED)]
         if max(map(np.max, probes)) > 16 * max(fitted.high, 16):
             warnings.warn(
                 "The images have 16 bits, and are cut to the 8 that the model was fitted on. Fit "

@@ -12,6 +12,7 @@ import numpy as np
 
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network
+from crl_jax.support.spacing import spaced
 
 # In standard deviations of a latent. A smaller gap does a sample less harm than leaving it out.
 _LEAST_TOLERANCE = 0.25
@@ -41,7 +42,7 @@ def find_reach(
     # Decoded images are blurred, so the encoder is no judge of them.
     if not (network.decodes and network.architecture.is_table):
         return None
-    _, gaps = round_trip(network, params, unmixing, held[:: -(-len(held) // _PROBE_ROWS)])
+    _, gaps = round_trip(network, params, unmixing, spaced(held, _PROBE_ROWS))
     return Reach(max(1.5 * float(np.quantile(gaps, 0.99)), _LEAST_TOLERANCE))
 
 

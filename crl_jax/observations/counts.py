@@ -16,6 +16,7 @@ from crl_jax.observations.columns import Columns, measure_columns
 from crl_jax.observations.log import Log, non_negative
 from crl_jax.observations.logged import refuse_logged
 from crl_jax.observations.selection import narrow
+from crl_jax.support.spacing import spaced
 
 _CALIBRATION_ROWS = 20_000
 _DEPTHS = 200
@@ -130,7 +131,7 @@ class Counts(Log):
         return self._decoded(x) * (1.0 if self.noise is None else self.noise.gain)
 
     def calibrated(self, source: Source, control: np.ndarray, decode: Decode) -> Self:
-        rows = control[:: -(-len(control) // _CALIBRATION_ROWS)]
+        rows = spaced(control, _CALIBRATION_ROWS)
         sums, pairs, sizes = np.zeros(self.raw_shape), np.zeros(self.raw_shape), []
         for _, block, size in _sized(source, rows, self.coverage):
             block = block.astype(float)

@@ -10,6 +10,7 @@ from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
 from crl_jax.observations.base import Exact
+from crl_jax.support.spacing import spaced
 
 _SAMPLE_IMAGES = 1024
 
@@ -58,9 +59,7 @@ class Images(Exact):
         shrink = min(config.image_size / max(height, width), 1)
         shape = (max(round(height * shrink), 2), max(round(width * shrink), 2), channels)
         each = max(_SAMPLE_IMAGES // len(environments.rows), 8)
-        rows = np.sort(
-            np.concatenate([rows[:: -(-len(rows) // each)] for rows in environments.rows])
-        )
+        rows = np.sort(np.concatenate([spaced(rows, each) for rows in environments.rows]))
         parts = [(_resize(block, shape), block.min(), block.max()) for block in source.blocks(rows)]
         images, lows, highs = zip(*parts, strict=True)
         x = np.concatenate(images)

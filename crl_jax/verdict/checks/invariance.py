@@ -8,6 +8,7 @@ import numpy as np
 
 from crl_jax.discover.basis import Basis
 from crl_jax.discover.regressions import solve, squares
+from crl_jax.support.spacing import spaced
 from crl_jax.verdict import null
 from crl_jax.verdict.finding import Case, Finding, listed, measured
 
@@ -38,7 +39,7 @@ def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) ->
     """
     patterns, which = np.unique(np.pad(hits, ((1, 0), (0, 0))), axis=0, return_inverse=True)
     pooled = (np.concatenate(list(compress(nodes, which == i))) for i in range(len(patterns)))
-    groups = [z[:: -(-len(z) // _MOST_ROWS)] for z in pooled]
+    groups = [spaced(z, _MOST_ROWS) for z in pooled]
     every = np.concatenate(groups)
     basis, d = Basis.of(every, min(_PRODUCTS, len(every) // _ROWS_A_TERM)), len(edges)
     grams = np.array([terms.T @ terms for terms in map(basis.expand, groups)])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from crl_jax.support.spacing import spaced
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import Case, Finding, measured
 
@@ -18,7 +19,7 @@ def measure(x: np.ndarray, residual: np.ndarray) -> float:
     """
     if x.shape[1] < 2:
         return 0.0
-    asked, half = np.arange(len(x))[:: -(-len(x) // _ASKED)], x[:, ::2]
+    asked, half = spaced(np.arange(len(x)), _ASKED), x[:, ::2]
     distance = (half**2).sum(1) - 2 * half[asked] @ half.T
     distance[np.arange(len(asked)), asked] = np.inf
     return float((residual[asked, 1::2] * residual[distance.argmin(1), 1::2]).mean())
