@@ -36,8 +36,9 @@ def has_strays(attempt: Attempt) -> bool:
 def _wall(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Wall | None:
     found, h = attempt.structure, fold.some_rows(attempt.reading.groups)
     back = np.linalg.pinv(found.unmixing)
-    metric = np.array([t.T @ t for t in attempt.network.tangents(attempt.trained.params, h)])
-    return fold.measure(nodes, found.nodes(h), back.T @ metric @ back, found.d)
+    grams = (back.T @ (t.T @ t) @ back for t in attempt.network.tangents(attempt.trained.params, h))
+    metric = np.fromiter(grams, np.dtype((float, back.shape)), len(h))
+    return fold.measure(nodes, found.nodes(h), metric, found.d)
 
 
 def _unexplained(task: Task, attempt: Attempt) -> float | None:

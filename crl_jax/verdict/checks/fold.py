@@ -73,10 +73,15 @@ class _Surface:
         # The latents, what is each one's own, and the way in which the decoded volume shrinks.
         self._starts = [*self.colour, *self.whiten.T]
         if metric is not None:
-            metric = metric + (1e-5 * np.einsum("nii", metric).mean() + 1e-12) * eye
-            inverse = self.whiten @ np.linalg.inv(metric) @ self.whiten.T
-            self._inverse = inverse.reshape(len(some), -1).astype(np.float32)
-            self._starts.append(np.linalg.slogdet(metric)[1] @ self._z + 1e-9)
+            ridge = (1e-5 * np.einsum("nii", metric).mean() + 1e-12) * eye
+            inverse, volume = np.empty(metric.shape, np.float32), np.empty(len(metric))
+            # With many latents the metric is large, so it is never copied whole.
+            for rows in np.array_split(np.arange(len(metric)), 16):
+                part = metric[rows] + ridge
+                inverse[rows] = self.whiten @ np.linalg.inv(part) @ self.whiten.T
+                volume[rows] = np.linalg.slogdet(part)[1]
+            self._inverse = inverse.reshape(len(some), -1)
+            self._starts.append(volume @ self._z + 1e-9)
 
     def profile(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' sorted places (rows,) along `w` (k,), and how far those are decoded."""
