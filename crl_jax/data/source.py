@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from crl_jax.data.containers import is_a, refuse_container
 from crl_jax.data.names import Name, as_pandas, places, plain
 
 MAX_ROWS = 50_000_000
@@ -28,25 +30,42 @@ class Source:
     """
 
     def __init__(
-        self, X: Any, columns: list[Name] | None = None, names: list[Name] | None = None
+        self,
+        X: Any,
+        columns: list[Name] | None = None,
+        names: list[Name] | None = None,
+        among: np.ndarray | None = None,
     ) -> None:
-        """With `columns`, those of a frame, or of an `X` with `names`, are picked by name."""
+        """With `columns`, those of a frame, or of an `X` with `names`, are picked by name.
+
+        Args:
+            among: The sorted places of the only `names` that count.
+        """
         self.size: np.ndarray | None = None
         self.design: Any = None
         self._picked, X = None, as_pandas(X)
+        refuse_container(X, "X")
+        if is_a(X, "dask.dataframe", "DataFrame"):
+            raise ValueError("X is a DataFrame of dask, whose rows have no numbers. Compute it.")
         if hasattr(X, "iloc") and hasattr(X, "columns"):
             X, names = _from_frame(X, columns)
-        elif names and (picked := places(columns, names)) is not None:
-            self._picked, names = picked, columns
+        elif names:
+            if among is not None and len(among) < len(names):
+                self._picked, names = among, [names[j] for j in among]
+            if (picked := places(columns, names)) is not None:
+                self._picked, names = picked if among is None else among[picked], columns
         self.names = names or (None if hasattr(X, "iloc") else getattr(X, "feature_names", None))
         if sparse.issparse(X):
             X = X.tocsr()
-        elif isinstance(X, np.matrix) or not (hasattr(X, "shape") and hasattr(X, "dtype")):
+        elif isinstance(X, np.matrix) or not _serves_rows(X):
             X = _from_sequence(X)
         elif isinstance(X, np.ndarray) and X.dtype == object:
-            X = _from_sequence(X.tolist())
+            refuse_container(X := X.tolist(), "X")
+            X = _from_sequence(X)
         elif isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(float), np.nan)
+        if not all(isinstance(side, Integral) for side in X.shape):
+            raise ValueError(f"X does not know its own size: its shape is {X.shape}. Compute it.")
         self._data, self.shape = X, tuple(map(int, X.shape))
         if self._picked is not None:
             self.shape = (self.shape[0], len(self._picked))
@@ -68,10 +87,15 @@ class Source:
 
     @cached_property
     def is_sparse(self) -> bool:
-        return sparse.issparse(self._data[0:1])
+        return sparse.issparse(self._rows(slice(0, 1)))
+
+    def _rows(self, which: slice | np.ndarray) -> Any:
+        rows = self._data[which]
+        # NumPy can ask dask for dense rows, but not for sparse ones.
+        return rows.compute() if is_a(rows, "dask.array", "Array") else rows
 
     def _take(self, which: slice | np.ndarray, at: np.ndarray, keep_sparse: bool) -> Any:
-        rows: Any = self._data[which]
+        rows: Any = self._rows(which)
         rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
         if self._picked is not None:
             rows = rows[:, self._picked]
@@ -117,6 +141,15 @@ class Source:
         return (block for _, block in self.numbered(rows))
 
 
+def _serves_rows(X: Any) -> bool:
+    """Whether `X` has a shape, row indexing and a dtype that NumPy knows."""
+    try:
+        np.dtype(X.dtype)
+    except (AttributeError, TypeError):
+        return False
+    return hasattr(X, "shape") and hasattr(X, "__getitem__")
+
+
 def _from_frame(frame: Any, columns: list[Name] | None) -> tuple[Any, list[Name]]:
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
@@ -127,10 +160,26 @@ def _from_frame(frame: Any, columns: list[Name] | None) -> tuple[Any, list[Name]
         if dtype.kind not in "biuf":
             raise ValueError(f"Column {name!r} holds {dtype}, not numbers. Drop or convert it.")
     names = list(map(plain, frame.columns))
-    if frame.shape[1] and hasattr(frame, "sparse"):
-        return frame.sparse.to_coo(), names
+    fills = [getattr(dtype, "fill_value", None) for dtype in frame.dtypes]
+    for j, fill in enumerate(fills):
+        if str(fill) in ("nan", "<NA>") and frame.iloc[:, j].sparse.density < 1:
+            raise ValueError(
+                f"The sparse column {names[j]!r} has the fill value NaN, so its gaps are missing "
+                "values. If they stand for zeros, pass X.fillna(0)."
+            )
+    # The gaps of a sparse matrix are zeros, whatever those of the frame were.
+    if set(fills) == {0}:
+        return _from_sparse_frame(frame), names
     single = all(dtype == np.float32 for dtype in frame.dtypes)
     return frame.to_numpy(np.float32 if single else float, na_value=np.nan), names
+
+
+def _from_sparse_frame(frame: Any) -> Any:
+    arrays = [column.array for _, column in frame.items()]
+    values = np.concatenate([array.sp_values for array in arrays])
+    rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
+    starts = np.cumsum([0, *(array.npoints for array in arrays)])
+    return sparse.csc_array((values, rows, starts), frame.shape)
 
 
 def _from_sequence(X: Any) -> np.ndarray:
@@ -143,9 +192,15 @@ def _from_sequence(X: Any) -> np.ndarray:
                     f"The {kind}s have mixed sizes: {kind} 0 is {shapes[0]} and {kind} {index} is "
                     f"{shape}. Bring them to one size."
                 )
-    array = np.asarray(X)
+    try:
+        array = np.asarray(X)
+    except TypeError as error:
+        raise ValueError(f"X is a {type(X).__name__}, which gives no array: {error}") from None
     if array.dtype.kind not in "biuf":
-        raise ValueError("X must be an array of numbers, but it holds text or other objects.")
+        raise ValueError(
+            f"X must be an array of numbers, but this {type(X).__name__} holds text or other "
+            "objects."
+        )
     return array
 
 
