@@ -1,28 +1,42 @@
 """What the user passed for some rows: the values themselves, or an AnnData and names in it."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from crl_jax.data.alignment import aligned, index_of
+from crl_jax.data.containers import is_a, refuse_container
+from crl_jax.data.feature_types import Fitted, are_labels, measured
 from crl_jax.data.names import Name
 from crl_jax.data.source import Source
 
 
 class Given(NamedTuple):
-    """The arguments of `fit`, `transform` and their like."""
+    """The arguments of `fit`, `transform` and their like.
+
+    Attributes:
+        width: After the fit, the number of features that it had.
+    """
 
     X: Any
     env: Any = None
     covariates: Any = None
     size: Any = None
     layer: str | None = None
+    width: int | None = None
 
     @property
     def is_annotated(self) -> bool:
-        # Whoever holds an AnnData has imported anndata, which is slow to import.
-        return "anndata" in sys.modules and isinstance(self.X, sys.modules["anndata"].AnnData)
+        return is_a(self.X, "anndata", "AnnData")
+
+    @property
+    def row_names(self) -> Any:
+        """The pandas Index of the rows, or None if they have none."""
+        if not self.is_annotated:
+            return index_of(self.X)
+        # An obs that is read lazily may have a stand-in for its index.
+        return self.X.obs.true_index if _is_lazy(self.X.obs) else self.X.obs_names
 
     def keys(self) -> dict[str, Any] | None:
         """Return the arguments that are names in an AnnData, for later calls to fall back on."""
@@ -39,49 +53,64 @@ class Given(NamedTuple):
         return self._replace(**{name: keys[name] for name in keys if getattr(self, name) is None})
 
     def labels(self) -> Any:
-        """Return `env` as values."""
-        return self._obs(self.env, "env") if isinstance(self.env, str) else self.env
+        """Return `env` as values, in the order of the rows."""
+        if isinstance(self.env, str):
+            return self._obs([self.env], "env")[self.env]
+        return self._aligned()["env"]
 
     def frame(self) -> Any:
-        """Return `covariates` as values."""
-        if not (self.is_annotated and (names := _names(self.covariates))):
-            return self.covariates
-        for name in names:
-            self._obs(name, "covariates")
-        return self.X.obs[names]
+        """Return `covariates` as values, in the order of the rows."""
+        if self.is_annotated and (names := _names(self.covariates)):
+            return self._obs(names, "covariates")
+        return self._aligned()["covariates"]
 
     def source(self, columns: list[Name] | None = None) -> Source:
         """Return the rows with their sizes. Named columns are picked by the names `columns`."""
         if self.is_annotated:
-            matrix, names = self._matrix()
-            source = Source(matrix, columns, list(map(str, names)))
-        elif self.layer is not None:
-            raise ValueError("layer names a layer of an AnnData, but X is none. Leave it out.")
+            source = self._genes(columns)
         else:
             source = Source(self.X, columns)
-        if self.size is not None:
-            size = self._obs(self.size, "size") if isinstance(self.size, str) else self.size
-            source.size = _sizes(size, source.shape[0])
+            if self.layer is not None:
+                raise ValueError("layer names a layer of an AnnData, but X is none. Leave it out.")
+        if isinstance(self.size, str):
+            source.size = _sizes(self._obs([self.size], "size"), source.shape[0])
+        elif self.size is not None:
+            source.size = _sizes(self._aligned()["size"], source.shape[0])
         return source
 
-    def _obs(self, name: str, argument: str) -> Any:
+    def _aligned(self) -> dict[str, Any]:
+        covariates = in_memory(self.covariates)
+        # Each Series of a dict has an index of its own.
+        apart = isinstance(covariates, dict)
+        keys = {f"covariates[{key!r}]": key for key in covariates} if apart else {}
+        values = {"env": self.env, "covariates": covariates, "size": self.size}
+        values |= {name: covariates[key] for name, key in keys.items()}
+        values = {name: in_memory(value) for name, value in values.items()}
+        for name, value in values.items():
+            refuse_container(value, name)
+        found = aligned(self.row_names, values)
+        return found | ({"covariates": {key: found[n] for n, key in keys.items()}} if apart else {})
+
+    def _obs(self, names: list[str], argument: str) -> Any:
         if not self.is_annotated:
             raise ValueError(
-                f"{argument}={name!r} names a column of obs, but X is no AnnData. Pass a value for "
-                "each row."
+                f"{argument}={names[0]!r} names a column of obs, but X is no AnnData. Pass a value "
+                "for each row."
             )
-        if name not in self.X.obs:
+        known = list(self.X.obs.columns)
+        if missing := [name for name in names if name not in known]:
             raise ValueError(
-                f"obs has no column {name!r} for {argument}. It has {list(self.X.obs)[:20]}."
+                f"obs has no column {missing[0]!r} for {argument}. It has {known[:20]}."
             )
-        return self.X.obs[name]
+        return in_memory(self.X.obs[names])[names]
 
-    def _matrix(self) -> tuple[Any, Any]:
+    def _genes(self, columns: list[Name] | None) -> Source:
         data, layers = self.X, [name for name in self.X.layers if name is not None]
+        var, parent = in_memory(data.var), None
         if self.layer in layers:
             matrix = data.layers[self.layer]
         elif self.layer == "raw" and data.raw is not None:
-            data, matrix = data.raw, data.raw.X
+            matrix, var, parent = data.raw.X, in_memory(data.raw.var), var
         elif self.layer in (None, "X") and (matrix := data.X) is not None:
             pass
         else:
@@ -89,8 +118,25 @@ class Given(NamedTuple):
             what = "no X" if self.layer in (None, "X") else f"no layer {self.layer!r}"
             raise ValueError(f"The AnnData has {what}. With layer=, choose from {choices} or 'X'.")
         # A file that is stored by columns would be read whole for every block of rows.
-        by_columns = getattr(matrix, "format", None) == "csc" and hasattr(matrix, "to_memory")
-        return matrix.to_memory() if by_columns else matrix, data.var_names
+        if getattr(matrix, "format", None) == "csc" and hasattr(matrix, "to_memory"):
+            matrix = matrix.to_memory()
+        elif is_a(matrix, "dask.array", "Array") and getattr(matrix._meta, "format", "") == "csc":
+            matrix = matrix.compute()
+        names = list(map(str, var.index))
+        fitted = None if self.width is None else Fitted(columns, self.width)
+        among = measured(names, are_labels(var, parent), fitted, "the AnnData")
+        return Source(matrix, columns, names, among)
+
+
+def _is_lazy(table: Any) -> bool:
+    return hasattr(type(table), "true_index")
+
+
+def in_memory(table: Any) -> Any:
+    """Return the `obs` or `var` of a lazy AnnData, or a column of one, as pandas has it."""
+    if is_a(table, "xarray", "DataArray") and table.ndim == 1 and table.indexes:
+        return table.to_series()
+    return table.to_memory() if _is_lazy(table) else table
 
 
 def _names(covariates: Any) -> list[str] | None:
