@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import flax.linen as nn
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import _check_feature_names_in
 
 from crl_jax.config import Config, with_settings
 from crl_jax.data.environments import Label
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import Pair
-from crl_jax.data.names import are_text, as_index
+from crl_jax.data.names import are_text
 from crl_jax.fitting.pipeline import fit_steps
 from crl_jax.fitting.prepare import prepare, seed_of
 from crl_jax.fitting.scheduler import Steps, run_alone
@@ -124,7 +126,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         """Fit to `X`: (rows, features), (rows, height, width, channels) or an AnnData.
 
         With an AnnData, `env`, `covariates` and `size` may be names of `obs` columns. Later calls
-        on an AnnData fall back on those names.
+        on an AnnData fall back on those names. Columns that its `var` marks as guides or hashtags
+        are left out. Values with a pandas index are matched to the rows of `X` by it.
 
         Args:
             y: Serves as `env` only when that is absent.
@@ -142,7 +145,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         task = prepare(X, y if env is None else env, self._arguments(), **more)
         return self._adopt(run_alone(fit_steps(task)))
 
-    def fit_transform(self, X: Any, y: Any = None, **more: Any) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, **more: Any) -> Any:
         """Fit, and return the latents (rows, d) of the same rows. It takes what `fit` takes."""
         same = {name: more[name] for name in ("covariates", "size", "layer") if name in more}
         return self.fit(X, y, **more).transform(X, **same)
@@ -190,6 +193,14 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         return self._fitted
 
     @property
+    def _output(self) -> str:
+        own = getattr(self, "_sklearn_output_config", {})
+        return own.get("transform", get_config()["transform_output"])
+
+    def _given(self, X: Any, env: Any, covariates: Any, size: Any, layer: str | None) -> Given:
+        return Given(X, env, covariates, size, layer, self._model.observation.raw_shape[0])
+
+    @property
     def graph_(self) -> "nx.DiGraph":
         import networkx as nx
 
@@ -229,15 +240,25 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     def transform(
         self, X: Any, *, covariates: Any = None, size: Any = None, layer: str | None = None
-    ) -> np.ndarray:
-        """Return the latents (rows, d). Named columns are matched by name."""
-        return self._model.transform(Given(X, None, covariates, size, layer))
+    ) -> Any:
+        """Return the latents (rows, d). Named columns are matched by name.
+
+        They are an array, unless scikit-learn's `set_output` or `set_config` asks for a DataFrame.
+        """
+        given = self._given(X, None, covariates, size, layer)
+        latents = self._model.transform(given)
+        if not (given.is_annotated and self._output == "pandas"):
+            return latents
+        import pandas as pd
+
+        # scikit-learn names the columns, but takes an index only from a DataFrame.
+        return pd.DataFrame(latents, given.row_names)
 
     def log_odds(
         self, X: Any, *, covariates: Any = None, size: Any = None, layer: str | None = None
     ) -> np.ndarray:
         """Return (rows, interventions): each of `environments_` against the control."""
-        return self._model.log_odds(Given(X, None, covariates, size, layer))
+        return self._model.log_odds(self._given(X, None, covariates, size, layer))
 
     def responded(
         self,
@@ -252,7 +273,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
         It is 0 in the control and without a target, and NaN in a group that was set aside.
         """
-        return self._model.latents_and_responses(Given(X, env, covariates, size, layer))[1]
+        return self._model.latents_and_responses(self._given(X, env, covariates, size, layer))[1]
 
     def annotate(
         self,
@@ -270,7 +291,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         """
         from crl_jax.model.tables import annotate
 
-        annotate(self._model, Given(adata, env, covariates, size, layer))
+        annotate(self._model, self._given(adata, env, covariates, size, layer))
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
         """Decode latents (rows, d) into the units of X, with context latents at their mean."""
@@ -289,8 +310,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         one latent the stronger is assumed to hold, with a warning.
 
         Returns:
-            An array. After a fit on an AnnData, or `set_output(transform="pandas")`, a DataFrame
-            with the features' names.
+            An array, or a DataFrame with the features' names: of the library that scikit-learn's
+            `set_output` or `set_config` asks for, or else of pandas after a fit on an AnnData.
         """
         check_integer("n", n, 1)
         if isinstance(interventions, str | int):
@@ -299,16 +320,17 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         legacy = isinstance(random_state, np.random.RandomState)
         model = self._model
         rows = model.sample(n, chosen, seed_of(random_state) if legacy else random_state)
-        wanted = getattr(self, "_sklearn_output_config", {}).get("transform") == "pandas"
-        if rows.ndim > 2 or (model.keys is None and not wanted):
+        if rows.ndim > 2 or (model.keys is None and self._output == "default"):
             return rows
-        import pandas as pd
+        from crl_jax.model.tables import samples_table
 
-        return pd.DataFrame(rows, columns=as_index(model.features) if model.features else None)
+        return samples_table(model, rows, self._output)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the names of the columns of `transform`."""
-        return np.array(self._model.latent_names(), object)
+        """Return the names of the columns of `transform`. `input_features` must be the fit's."""
+        names = self._model.latent_names()
+        _check_feature_names_in(self, input_features, generate_names=False)
+        return np.array(names, object)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and the arguments it was fitted with, atomically. `load` reads it."""

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crl_jax.data.given import Given
+from crl_jax.data.containers import refuse_container
+from crl_jax.data.feature_types import Fitted, are_labels, measured
+from crl_jax.data.given import Given, in_memory
 from crl_jax.data.names import as_index, text, to_find
 from crl_jax.model.generative import Model
 from crl_jax.model.summary import Summary
@@ -39,24 +41,45 @@ def interactions_table(model: Model) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(found.labels, name="combination"))
 
 
-def _by_gene(model: Model, var_names: pd.Index) -> np.ndarray:
-    """Return the loadings (genes, d) in the order of `var_names`, with NaN for unknown genes."""
-    loadings, genes = loadings_table(model), list(map(text, var_names))
-    if (names := to_find(model.features, genes)) in (None, genes):
-        return loadings.to_numpy()
-    loadings = loadings.set_axis(names)
-    return loadings[~loadings.index.duplicated()].reindex(genes).to_numpy()
+def samples_table(model: Model, rows: np.ndarray, library: str) -> Any:
+    """Return `rows` (rows, features) as a DataFrame of "pandas" or of "polars"."""
+    if library != "polars":
+        return pd.DataFrame(rows, columns=as_index(model.features) if model.features else None)
+    import polars as pl
+
+    names = list(map(text, model.features or ()))
+    if (twice := pd.Index(names).duplicated()).any():
+        raise ValueError(
+            f"Two features are named {names[twice.argmax()]!r}, which polars does not allow. Use "
+            'set_output(transform="pandas").'
+        )
+    return pl.DataFrame(rows, schema=names or None, orient="row")
+
+
+def _by_gene(model: Model, var: pd.DataFrame) -> np.ndarray:
+    """Return the loadings (genes, d) in the order of `var`, with NaN for what was not fitted."""
+    loadings, genes = loadings_table(model), list(map(text, var.index))
+    kept = measured(genes, are_labels(var), Fitted(model.features, len(loadings)), "the AnnData")
+    genes = [genes[j] for j in kept]
+    if (names := to_find(model.features, genes)) not in (None, genes):
+        loadings = loadings.set_axis(names)
+        loadings = loadings[~loadings.index.duplicated()].reindex(genes)
+    return loadings.set_axis(kept).reindex(range(len(var))).to_numpy()
 
 
 def annotate(model: Model, given: Given) -> None:
     """Write the results into the AnnData `given.X`. Nothing is written if anything fails."""
     if not given.is_annotated:
+        refuse_container(given.X, "X")
         raise ValueError(f"annotate needs an AnnData, not a {type(given.X).__name__}.")
     data, keys = given.X, model.keys or {}
     if given.env is not None or keys.get("env") in data.obs:
         latents, responded = model.latents_and_responses(given)
     else:
         latents, responded = model.transform(given), None
+    if data.is_view and data.isbacked:
+        # A view becomes a copy once it is written to, but anndata makes none of a backed one.
+        data._init_as_actual(data.to_memory())
     write_into(data, model, latents, responded)
 
 
@@ -75,7 +98,7 @@ def write_into(data: Any, model: Model, latents: np.ndarray, responded: np.ndarr
     if model.summary:
         effects = effects_table(model).assign(latent=np.array([*names, ""], object)[targets])
         notes["effects"] = effects.rename(index=str)
-        data.varm["crl_loadings"] = _by_gene(model, data.var_names)
+        data.varm["crl_loadings"] = _by_gene(model, in_memory(data.var))
     data.obsm["X_crl"], data.uns["crl"] = latents, notes
     if responded is not None:
         data.obs["crl_responded"] = responded
