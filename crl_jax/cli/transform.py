@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from crl_jax.cli.outputs import outputs
+from crl_jax.data.feature_types import Fitted
 from crl_jax.data.names import to_find
 from crl_jax.estimator import load
 from crl_jax.io import covariates, readers, writers
@@ -45,11 +46,14 @@ def transform(arguments: Namespace) -> None:
         model = load(arguments.model)
         wanted, keys = _wanted(arguments, model._model), model._model.keys or {}
         layered = replace(wanted, layer=wanted.layer or keys.get("layer"))
+        fitted = Fitted(model._model.features, model.n_features_in_)
         parts = [
-            readers.read_part(path, arguments.env, layered if readers.has_layers(path) else wanted)
+            readers.read_part(
+                path, arguments.env, layered if readers.has_layers(path) else wanted, fitted
+            )
             for path in arguments.data
         ]
-        features = to_find(model._model.features, parts[0].names)
+        features = to_find(fitted.names, parts[0].names)
         x = readers.rows_of(parts, features, model._model.observation)
         # The columns are matched already, whatever their letter case.
         x.feature_names = features if features and len(features) == x.shape[1] else None

@@ -13,6 +13,8 @@ import h5py
 import numpy as np
 from scipy import sparse
 
+from crl_jax.data.containers import several_modalities
+from crl_jax.data.feature_types import Fitted, are_labels, measured
 from crl_jax.data.source import check_shape
 from crl_jax.io.dense import copy_columns, is_dense, read_dense
 from crl_jax.io.limits import check_bytes, check_cells
@@ -106,11 +108,7 @@ def _read_cells(path: Path, root: Any) -> Cells:
     return Cells(anndata.AnnData(**found), path, left)
 
 
-def _dense_values(path: Path, key: str, names: list[str], chosen: list[str] | None) -> Any:
-    columns = np.arange(len(names))
-    if chosen is not None and chosen != names:
-        places = {name: place for place, name in enumerate(names)}
-        columns = np.array([places[name] for name in chosen])
+def _dense_values(path: Path, key: str, columns: np.ndarray) -> Any:
     with _reading(path):
         # The file stays open for as long as its rows can be asked for.
         stored = _open(path)[key]
@@ -119,10 +117,19 @@ def _dense_values(path: Path, key: str, names: list[str], chosen: list[str] | No
     return read_dense(stored, columns, partial(_reading, path))
 
 
-def read_annotated(path: Path, wanted: Wanted) -> Part:
-    """Read `obs`, and the one matrix that is wanted with its `var`."""
+def _refuse_mudata(path: Path, root: Any) -> None:
+    with _reading(path):
+        modalities = list(root["mod"]) if "mod" in root else None
+    if modalities is not None:
+        remedy = "Save the one to model as an .h5ad file, such as mdata[{}]"
+        raise several_modalities(str(path), modalities, remedy)
+
+
+def read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None) -> Part:
+    """Read `obs`, and the one matrix that is wanted with its `var`, less guides and hashtags."""
     layer, cells = wanted.layer or "X", None
     with _opened(path) as root:
+        _refuse_mudata(path, root)
         with _reading(path):
             # Before anndata 0.7, obs was one array with its categories in uns.
             is_old, matrices = hasattr(root["obs"], "shape") or "raw.X" in root, _matrices(root)
@@ -142,12 +149,12 @@ def read_annotated(path: Path, wanted: Wanted) -> Part:
             elif wanted.whole:
                 cells = _read_cells(path, root)
             if cells is None:
-                keys = "obs", "raw/var" if key == "raw/X" else "var"
-                obs, var = (anndata.io.read_elem(root[name]) for name in keys)
+                obs, own = (anndata.io.read_elem(root[name]) for name in ("obs", "var"))
+                var = anndata.io.read_elem(root["raw/var"]) if key == "raw/X" else own
                 x = x if in_blocks else anndata.io.read_elem(x)
             else:
                 holder = cells.data.raw if key.startswith("raw") else cells.data
-                obs, var = cells.data.obs, holder.var
+                obs, own, var = cells.data.obs, cells.data.var, holder.var
                 if not in_blocks:
                     x = cells.data.layers[layer] if key.startswith("layers") else holder.X
             if sparse.issparse(x):
@@ -158,10 +165,20 @@ def read_annotated(path: Path, wanted: Wanted) -> Part:
                 raise ValueError(f"obs has {len(obs)} rows, but {key} has {x.shape[0]}.")
             names, arrays = list(map(str, var.index)), {k: v.array for k, v in obs.items()}
         part = from_matrix(path, x, names, arrays, wanted)
-    if in_blocks:
-        part = replace(part, values=partial(_dense_values, path, key, names))
-    barcodes = obs.index.astype(str).to_numpy(object)
-    return replace(part, barcodes=barcodes, cells=cells if wanted.whole else None)
+    kept = measured(names, are_labels(var, None if var is own else own), fitted, str(path))
+    genes = [names[j] for j in kept]
+
+    def values(chosen: list[str] | None) -> Any:
+        columns = kept
+        if chosen is not None and chosen != genes:
+            places = dict(zip(genes, kept, strict=True))
+            columns = np.array([places[name] for name in chosen])
+        if in_blocks:
+            return _dense_values(path, key, columns)
+        return x if np.array_equal(columns, np.arange(len(names))) else x[:, columns]
+
+    barcodes, cells = obs.index.astype(str).to_numpy(object), cells if wanted.whole else None
+    return replace(part, names=genes, values=values, barcodes=barcodes, cells=cells)
 
 
 def write_annotated(path: Path, cells: Cells) -> None:

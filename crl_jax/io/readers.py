@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from crl_jax.data.feature_types import Fitted
 from crl_jax.io import columns, parquet
 from crl_jax.io.delimited import read_delimited
 from crl_jax.io.image_folder import ImageFolder, align_folders
@@ -33,11 +34,11 @@ def _read_parquet(path: Path, wanted: Wanted) -> Part:
     return from_table(path, parquet.read_parquet(path, wanted), wanted)
 
 
-def _read_annotated(path: Path, wanted: Wanted) -> Part:
+def _read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None = None) -> Part:
     # anndata is slow to import.
     from crl_jax.io.annotated import read_annotated
 
-    return read_annotated(path, wanted)
+    return read_annotated(path, wanted, fitted)
 
 
 def _read_images(path: Path, wanted: Wanted) -> Part:
@@ -67,7 +68,8 @@ def _format(path: Path) -> str | None:
     """Return the suffix that stands for the format, or None for a folder of images."""
     suffix = unzipped(path).suffix.lower()
     if not path.is_dir():
-        return suffix
+        # That reader refuses a MuData, with its modalities.
+        return ".h5ad" if suffix == ".h5mu" else suffix
     marked = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
     if marked or suffix == ".zarr":
         return ".zarr"
@@ -82,15 +84,22 @@ def has_layers(path: Path) -> bool:
     return is_annotated(path) or _format(path) == ".npz"
 
 
-def read_part(path: Path, env: str | None, wanted: Wanted = _FEATURES_ONLY) -> Part:
-    """Read a file or a folder. Its labels are in the column `env`, or in a usual one."""
+def read_part(
+    path: Path, env: str | None, wanted: Wanted = _FEATURES_ONLY, fitted: Fitted | None = None
+) -> Part:
+    """Read a file or a folder. Its labels are in the column `env`, or in a usual one.
+
+    Args:
+        fitted: The features of the model that it is read for, if there is one yet.
+    """
     if not path.exists():
         raise ValueError(f"{path} does not exist.")
     reader = _read_images if (suffix := _format(path)) is None else _READERS.get(suffix)
     if reader is None:
         raise ValueError(f"{path} has an unknown format. Use {', '.join(_READERS)} or a folder.")
     check_bytes(path, path.stat().st_size)
-    part = reader(path, replace(wanted, env=env))
+    wanted = replace(wanted, env=env)
+    part = _read_annotated(path, wanted, fitted) if is_annotated(path) else reader(path, wanted)
     if not part.rows:
         raise ValueError(f"{path} has no rows.")
     return part
