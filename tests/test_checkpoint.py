@@ -1,15 +1,20 @@
 import re
 import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from scipy import sparse
 
 from crl_jax import load
-from crl_jax.fitting import checkpoint, checkpoint_folder, trainer
+from crl_jax.data.fences import Fences
+from crl_jax.fitting import checkpoint, checkpoint_folder, feed, trainer
 from crl_jax.fitting.prepare import prepare
 from crl_jax.fitting.search import Search
+from crl_jax.observations.continuous import Continuous
 from crl_jax.recipes import RECIPES
 
 
@@ -46,14 +51,71 @@ def saves(monkeypatch):
     return blocks
 
 
-def test_rows_that_another_machine_rounds_otherwise_resume(data, quick, tmp_path, saves):
+def test_a_machine_that_rounds_otherwise_resumes(data, quick, tmp_path, saves, monkeypatch):
     (x, env), model = data.table(), quick(200, {"checkpoint_dir": tmp_path})
-    noise = np.random.default_rng(0).standard_normal(x.shape, np.float32)
-    expected = model.fit(x, env).transform(x)
-    np.testing.assert_allclose(model.fit(x + 1e-6 * noise, env).transform(x), expected, atol=1e-3)
+    dirty = x.copy()
+    dirty[5, 2] = -9999
+    with pytest.warns(UserWarning, match="-9999|outlier"):
+        expected = model.fit(dirty, env).transform(x)
+        for kind, name in ((Continuous, "forward"), (Fences, "mend")):
+            exact = getattr(kind, name)
+            monkeypatch.setattr(kind, name, lambda *a, f=exact: f(*a) * np.float32(1 + 1e-6))
+        np.testing.assert_allclose(model.fit(dirty, env).transform(x), expected, atol=1e-3)
     assert saves == [1]
-    model.fit(x + 1e-3 * noise, env)
-    assert saves == [1, 1]
+
+
+def test_an_edit_to_one_row_gives_the_fit_of_the_edited_data(data, quick, tmp_path, saves):
+    (x, env), model = data.table(), quick(200, {"checkpoint_dir": tmp_path})
+    edited = x.copy()
+    edited[[1234, 1235]] = x[[1235, 1234]]
+    model.fit(x, env)
+    found = model.fit(edited, env).history_
+    np.testing.assert_equal(found, quick(200).fit(edited, env).history_)
+    model.fit(x, env)
+    assert saves == [1, 1, 1]
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_every_input_has_a_part_in_the_folders_name(form, quick, tmp_path):
+    rng = np.random.default_rng(0)
+    given = {
+        "X": rng.poisson(20, (800, 12)),
+        "env": np.arange(800) % 4,
+        "covariates": rng.normal(size=(800, 1)),
+        "size": rng.uniform(300, 400, 800),
+    }
+
+    def folder(normalize="counts", **changes):
+        more = given | changes
+        arguments = quick(normalize=normalize).get_params()
+        task = prepare(form(more.pop("X")), more.pop("env"), arguments, **more)
+        return checkpoint_folder.find_folder(tmp_path, *next(Search(task).train(3)), None)
+
+    folders = [folder(), folder(size=None), folder("log", size=None), folder(None, size=None)]
+    for name, values in given.items():
+        edited = values.copy()
+        edited.flat[401] += 1
+        folders.append(folder(**{name: edited}))
+    assert len(set(folders)) == 8 and folder() == folders[0]
+
+
+def test_the_data_is_digested_once_a_fit(data, quick, tmp_path, monkeypatch):
+    calls, digest = [], feed.digest
+    monkeypatch.setattr(feed, "digest", lambda parts: calls.append(1) or digest(parts))
+    quick(200).fit(*data.table())
+    assert not calls
+    quick(200, {"checkpoint_dir": tmp_path}, n_restarts=2).fit(*data.table())
+    assert len(calls) == 1 and len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_edit_to_an_own_start_starts_afresh_and_its_rounding_does_not(data, quick, tmp_path):
+    task = prepare(*data.table(), quick().get_params())
+    run = replace(*next(Search(task).train(3)), own_code=True)
+    start = run.first_state().params
+    (progress := checkpoint_folder.find_folder(tmp_path, run, start) / "progress.npz").touch()
+    for change, kept in ((1e-6, True), (1e-2, False)):
+        checkpoint_folder.find_folder(tmp_path, run, jax.tree.map(partial(np.add, change), start))
+        assert progress.exists() == kept
 
 
 def test_runs_saved_alone_go_on_in_a_batch_and_back(data, quick, tmp_path, saves):
@@ -77,39 +139,13 @@ def test_a_url_does_not_become_a_local_folder(url, data, quick, model, tmp_path,
     assert not list(tmp_path.iterdir())
 
 
-def rewrite_as_the_first_release(folder):
-    import orbax.checkpoint as ocp
-
-    saved = checkpoint._read(folder)
-    old = {
-        "leaves": [leaf[None] for leaf in saved["leaves"]],
-        "log": {name: column[:, None] for name, column in saved["log"].items()},
-    }
-    for path in list(folder.iterdir()):
-        path.unlink()
-    with ocp.CheckpointManager(folder) as manager:
-        manager.save(1, args=ocp.args.StandardSave(old))
-
-
-def test_a_checkpoint_in_the_first_releases_format_resumes(data, quick, tmp_path, saves):
+def test_a_checkpoint_of_an_earlier_release_is_named_and_not_resumed(data, quick, tmp_path, saves):
     (x, env), model = data.table(), quick(200, {"checkpoint_dir": tmp_path})
     expected, (folder,) = model.fit(x, env).transform(x), tmp_path.iterdir()
-    rewrite_as_the_first_release(folder)
-    np.testing.assert_array_equal(model.fit(x, env).transform(x), expected)
-    assert saves == [1]
-
-
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_cut_checkpoint_of_the_first_release_is_trained_again(data, quick, tmp_path, saves):
-    (x, env), model = data.table(), quick(200, {"checkpoint_dir": tmp_path})
-    expected, (folder,) = model.fit(x, env).transform(x), tmp_path.iterdir()
-    rewrite_as_the_first_release(folder)
-    files = (path for path in folder.rglob("*") if path.is_file())
-    largest = max(files, key=lambda path: path.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[:100])
-    with pytest.warns(UserWarning, match="checkpoint .* is truncated or damaged"):
+    old = folder.rename(tmp_path / folder.name[:16])
+    with pytest.warns(UserWarning, match="earlier release.*not resumed"):
         np.testing.assert_array_equal(model.fit(x, env).transform(x), expected)
-    assert saves == [1, 1] and not checkpoint._orbax_steps(folder)
+    assert saves == [1, 1] and (old / "progress.npz").exists()
 
 
 def test_a_cut_checkpoint_is_named_and_trained_again(data, quick, tmp_path):

@@ -1,6 +1,5 @@
 """Saving a long training, so that a killed fit goes on where it was."""
 
-import shutil
 import time
 import warnings
 from collections.abc import Sequence
@@ -29,50 +28,25 @@ class Progress(NamedTuple):
     log: Log
 
 
-def _orbax_steps(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if path.name.isdecimal()]
-
-
-def _read(folder: Path) -> dict[str, Any] | None:
-    """Return "leaves", a list of arrays, and "log", an array (blocks,) for each name."""
-    if (folder / _FILE).exists():
-        with (folder / _FILE).open("rb") as file, np.load(file) as saved:
-            log = {name[4:]: saved[name] for name in saved if name.startswith("log/")}
-            return {"leaves": [saved[f"arr_{i}"] for i in range(len(saved) - len(log))], "log": log}
-    if not (steps := _orbax_steps(folder)):
-        return None
-    # The first release saved through Orbax, with an axis of runs.
-    import orbax.checkpoint as ocp
-
-    with ocp.CheckpointManager(folder) as manager:
-        old = manager.restore(
-            max(int(path.name) for path in steps), args=ocp.args.StandardRestore()
-        )
-    log = {name: column[:, 0] for name, column in old["log"].items()}
-    return {"leaves": [leaf[0] for leaf in old["leaves"]], "log": log}
-
-
 def restore(folder: Path | None, first: State) -> Progress:
     """Return what was last saved, or else `first`. What is damaged is removed, with a warning."""
     fresh = Progress(first, first.params, [])
-    if folder is None:
+    if folder is None or not (folder / _FILE).exists():
         return fresh
     try:
-        if (saved := _read(folder)) is None:
-            return fresh
-        tree, log = jax.tree.structure((first, first.params)), saved["log"]
-        state, best = jax.tree.unflatten(tree, saved["leaves"])
+        with (folder / _FILE).open("rb") as file, np.load(file) as saved:
+            log = {name[4:]: saved[name] for name in saved if name.startswith("log/")}
+            leaves = [saved[f"arr_{i}"] for i in range(len(saved) - len(log))]
+        state, best = jax.tree.unflatten(jax.tree.structure((first, first.params)), leaves)
         blocks = zip(*log.values(), strict=True)
         return Progress(state, best, [dict(zip(log, block, strict=True)) for block in blocks])
-    except (ValueError, LookupError, EOFError, FileNotFoundError, BadZipFile) as error:
+    except (ValueError, LookupError, EOFError, BadZipFile) as error:
         warnings.warn(
             f"The checkpoint {folder} is truncated or damaged ({error!s:.200}). It is "
             "removed, and that one training starts again. Other checkpoints are kept.",
             stacklevel=2,
         )
         (folder / _FILE).unlink(missing_ok=True)
-        for step in _orbax_steps(folder):
-            shutil.rmtree(step)
         return fresh
 
 

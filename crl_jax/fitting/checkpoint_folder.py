@@ -1,7 +1,8 @@
 """Which folder holds the checkpoint of a training, also on a machine that rounds otherwise."""
 
-import hashlib
 import re
+import shutil
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +11,16 @@ import numpy as np
 
 from crl_jax.methods.base import Params
 from crl_jax.support.atomic import replacing
-from crl_jax.train import State
+from crl_jax.support.digest import digest
 
 if TYPE_CHECKING:
     from crl_jax.fitting.trainer import Run
 
-# In the rows' standard deviations. Machines differ by about a hundredth of this.
+# Of a parameter. Machines differ by about a hundredth of this.
 _ROUNDING = 1e-4
+_START = "start.npy"
+# The folders of releases that did not digest all of the data.
+_UNVERIFIABLE = "[0-9a-f]" * 16
 
 
 def _code(run: "Run", params: Params) -> str:
@@ -26,59 +30,52 @@ def _code(run: "Run", params: Params) -> str:
     example, hyper = run.network.example(), run.plan.hyper
     traced = jax.make_jaxpr(run.network.method.loss)(params, jax.random.key(0), example, hyper)
     # Its text gives only the shapes of the arrays that the loss closes over.
-    arrays = (jax.random.key_data(c) if _is_key(c) else c for c in traced.consts)
-    return str(traced) + str([hashlib.sha256(np.asarray(c).tobytes()).hexdigest() for c in arrays])
+    return str(traced) + digest(jax.random.key_data(c) if _is_key(c) else c for c in traced.consts)
 
 
 def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _digest(text: str, *arrays: Any) -> str:
+def _name(run: "Run", params: Params) -> str:
+    """Digest all that the training depends on, but no float that this machine has computed."""
+    network, plan, feed = run.network, run.plan, run.feed
+    hyper = [f"{value:.6g}" for value in plan.hyper]
+    settings = network.architecture, type(network.method).__name__, plan[:-1], hyper, feed.layout
+    text = repr((settings, run.seed, run.rows_seed)) + _code(run, params)
     # The addresses in the names of a module's functions differ from process to process.
-    digest = hashlib.sha256(re.sub("0x[0-9a-f]+", "", text).encode())
-    for array in arrays:
-        digest.update(np.asarray(array).tobytes())
-    return digest.hexdigest()[:16]
+    text = re.sub("0x[0-9a-f]+", "", text)
+    return digest([text, feed.digest(), *feed.train, *feed.held, *jax.tree.leaves(run.builds_on)])
 
 
-def _sketch(rows: np.ndarray) -> np.ndarray:
-    """Map (rows, size) to (rows,), by a projection that every entry has a part in."""
-    weights = np.cos(np.arange(rows.shape[1]) ** 2.0)
-    return rows @ (weights / np.linalg.norm(weights))
-
-
-def find_folder(root: Path, run: "Run", state: State) -> Path:
-    """Return the folder below `root` for `run`, which starts at `state`. Create it if need be.
-
-    Its name is a digest of all that the training depends on, to the last bit. Another machine
-    finds it by a file in it, named by the settings alone, with a sketch of what was computed.
-    """
-    sizes, plan, feed = run.network.architecture, run.plan, run.feed
-    code, rows = _code(run, state.params), feed.sample(feed.train, 64, [0])
-    exact = repr((sizes, plan, [run.seed])) + code
-    folder = root / _digest(exact, *feed.train, rows, *jax.tree.leaves(state))
-
-    rounded = [f"{value:.6g}" for value in plan.hyper]
-    settings = repr((sizes, plan._replace(hyper=None), rounded, run.seed)) + code  # type: ignore[arg-type]
-    name = f"{_digest(settings, *feed.train)}.npy"
-    parts = [rows.reshape(len(feed.train) * 64, -1)]
-    # A built-in start follows from the rows and the seed. A user's may have been edited.
-    parts += [np.reshape(leaf, (1, -1)) for leaf in jax.tree.leaves(state.params) if run.own_code]
-    sketch = np.concatenate([_sketch(part) for part in parts if part.size])
-
-    if not folder.exists():
-        for stored in sorted(root.glob(f"*/{name}")):
-            if _agrees(stored, sketch):
-                return stored.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / name) as scratch:
-        np.save(scratch, sketch)
-    return folder
+def _sketch(params: Params) -> np.ndarray:
+    """Return (leaves,), by projections that every entry has a part in."""
+    leaves = [np.ravel(leaf) for leaf in jax.tree.leaves(params) if np.size(leaf)]
+    return np.array([x @ np.cos(np.arange(len(x)) ** 2.0) / len(x) ** 0.5 for x in leaves])
 
 
 def _agrees(stored: Path, sketch: np.ndarray) -> bool:
     try:
         return np.allclose(np.load(stored), sketch, rtol=0, atol=_ROUNDING)
-    except (ValueError, EOFError):
+    except (ValueError, EOFError, FileNotFoundError):
         return False
+
+
+def find_folder(root: Path, run: "Run", params: Params) -> Path:
+    """Return the folder below `root` for `run`, which starts at `params`. Create it if need be."""
+    if any(root.glob(f"{_UNVERIFIABLE}/")):
+        warnings.warn(
+            f"{root} has checkpoints of an earlier release, which cannot be checked against the "
+            "data and are not resumed. Delete its folders with names of 16 characters.",
+            stacklevel=1,
+        )
+    folder = root / _name(run, params)
+    # A built-in start follows from what the name digests. A user's may have been edited.
+    if run.own_code and not _agrees(folder / _START, sketch := _sketch(params)):
+        if folder.exists():
+            shutil.rmtree(folder)
+        folder.mkdir(parents=True)
+        with replacing(folder / _START) as scratch:
+            np.save(scratch, sketch)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

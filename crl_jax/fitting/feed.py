@@ -1,14 +1,17 @@
 """Prepared rows for training: all at once if they fit on the device, else window by window."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from crl_jax.data.source import Source
 from crl_jax.observations.adjustment import Adjustment, adjusted
 from crl_jax.observations.base import Blocks, Observation
+from crl_jax.support.digest import digest
 from crl_jax.train import Rows
 
 _RUNS = 16
@@ -20,6 +23,7 @@ class Feed:
     Attributes:
         train: Each environment's training rows.
         held: Each environment's held-out rows.
+        digest: Names all that the prepared rows follow from. Its first call reads the source.
     """
 
     def __init__(
@@ -35,10 +39,13 @@ class Feed:
         self.train, self.held, self._device_bytes = train, held, device_bytes
         self._capacity = max(device_bytes // (4 * int(np.prod(observation.shape))), 1)
         self.streams = source.shape[0] > self._capacity
+        self.digest = cache(partial(_digest, source, observation, train + held))
 
     def of_rows(self, train: list[np.ndarray], held: list[np.ndarray]) -> "Feed":
         """Return a feed of the same source, split otherwise."""
-        return Feed(self.source, self.observation, self.adjustment, train, held, self._device_bytes)
+        feed = Feed(self.source, self.observation, self.adjustment, train, held, self._device_bytes)
+        feed.digest = self.digest
+        return feed
 
     def stream(self, rows: np.ndarray | None = None) -> Blocks:
         """Yield the numbers and the prepared rows of the sorted `rows`, and keep none of them."""
@@ -104,6 +111,23 @@ class Feed:
     def _rows(x: np.ndarray, groups: Sequence[np.ndarray]) -> Rows:
         count = np.array([len(group) for group in groups], np.int32)
         return Rows(x, count.cumsum(dtype=np.int32) - count, count)  # type: ignore[arg-type]
+
+
+def _digest(source: Source, observation: Observation, groups: list[np.ndarray]) -> str:
+    # Mended values depend on a machine's rounding, and those that the user gave do not.
+    given = Source.__new__(Source)
+    vars(given).update(vars(source))
+
+    def parts() -> Iterator[Any]:
+        yield from (type(observation).__name__, source.shape, *groups)
+        blocks = (block for _, block in given.numbered(keep_sparse=True))
+        for part in chain((source.size, source.design), blocks):
+            if sparse.issparse(part):
+                yield from (part.indptr.astype(int), part.indices.astype(int), part.data)
+            else:
+                yield () if part is None else part
+
+    return digest(parts())
 
 
 def _aligned(shape: tuple[int, ...]) -> np.ndarray:

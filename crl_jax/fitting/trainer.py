@@ -53,6 +53,7 @@ class Run:
         own_code: The recipe or the encoder is a user's.
         seed: Of the parameters and the batches.
         rows_seed: Of the rows sampled on the host. Restarts share it, so their scores compare.
+        builds_on: A tree of the earlier results and choices that `adjust` starts from.
     """
 
     network: Network
@@ -63,6 +64,7 @@ class Run:
     own_code: bool
     seed: tuple[int, ...]
     rows_seed: tuple[int, ...]
+    builds_on: Any = ()
 
     @property
     def program(self) -> Hashable:
@@ -121,7 +123,7 @@ class _Begun(NamedTuple):
 
 def _begin(run: Run) -> _Begun:
     state, root = run.first_state(), run.config.checkpoint_dir
-    folder = None if root is None else find_folder(Path(root).resolve(), run, state)
+    folder = None if root is None else find_folder(Path(root).resolve(), run, state.params)
     return _Begun(run, folder, restore(folder, state))
 
 
