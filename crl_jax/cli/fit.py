@@ -4,14 +4,13 @@ import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from crl_jax.cli import results
+from crl_jax.cli import optional_files, results
 from crl_jax.cli.labels import typed, typed_edges
 from crl_jax.cli.outputs import outputs
 from crl_jax.config import Config, parse_settings
@@ -102,12 +101,8 @@ def fit(arguments: Namespace) -> None:
         whole=arguments.annotate,
         dialect=Dialect.among(vars(arguments)),
     )
-    with ExitStack() as stack:
-
-        def reserve(*names: str) -> dict[str, Any]:
-            return stack.enter_context(outputs(folder, names, arguments.overwrite, arguments.data))
-
-        paths = reserve(*results.FILES, *[results.ANNOTATED] * arguments.annotate)
+    names = *results.FILES, *[results.ANNOTATED] * arguments.annotate
+    with outputs(folder, names, arguments.overwrite, arguments.data) as paths:
         parts = [readers.read_part(path, arguments.env, wanted) for path in arguments.data]
         if (labels := readers.labels_of(parts)) is None:
             raise ValueError(
@@ -127,9 +122,9 @@ def fit(arguments: Namespace) -> None:
         )
         del parts
         if len(x.shape) == 2:
-            paths |= reserve(results.LOADINGS)
+            paths.reserve(results.LOADINGS)
         if arguments.separator:
-            paths |= reserve(results.INTERACTIONS)
+            paths.reserve(results.INTERACTIONS)
         _announce(given, options["control"])
         model = CausalRepresentation(**options)
         model.fit(x, env=env, covariates=given.covariates, size=given.size)
@@ -142,9 +137,13 @@ def fit(arguments: Namespace) -> None:
 
             write_into(cells.data, model._model, *model._model.latents_and_responses(given))
             write_annotated(paths[results.ANNOTATED], cells)
-    for name in (results.LOADINGS, results.INTERACTIONS, results.ANNOTATED):
+        optional_files.list_in_summary(paths)
+        paths.retire(optional_files.left_over(folder, paths))
+    for name in optional_files.OPTIONAL:
         if name not in paths and (folder / name).exists():
             warnings.warn(
-                f"{folder / name} is not from this fit, and was left as it is.", stacklevel=1
+                f"{folder / name} is not from this fit. It was left as it is, since it is an input "
+                "or not known to be an earlier fit's unchanged file.",
+                stacklevel=1,
             )
     results.print_results(model, folder)
