@@ -93,6 +93,53 @@ def test_layouts(text, tmp_path):
     assert read(written(tmp_path, text)) == XY
 
 
+OBJECTS = ["Image", "Image", "Cells", "Cells", "Nuclei"]
+MEASURES = ["Metadata_Well", "Count", "AreaShape_Area", "AreaShape_Extent", "AreaShape_Area"]
+JOINED = list(map("_".join, zip(OBJECTS, MEASURES, strict=True)))
+
+
+def in_two_rows():
+    return sample().set_axis(pd.MultiIndex.from_arrays([OBJECTS, MEASURES]), axis=1)
+
+
+@pytest.mark.parametrize("env", ["Metadata_Well", "image_metadata_well"])
+@pytest.mark.parametrize("title, sep", [("", ","), ("Plate 7\n", ";"), ("a\tb\n\n", "\t")])
+def test_two_rows_of_names_are_joined(env, title, sep, tmp_path):
+    path = written(tmp_path, title + in_two_rows().to_csv(index=False, sep=sep))
+    assert read(path, env=env) == contents(sample())
+    part = readers.read_part(path, env, Wanted(covariates=["Count"]))
+    assert (part.env, part.spelling["Count"], *part.names) == tuple(JOINED)
+    assert part.notes.index[0] == 3 + title.count("\n")
+    picked = read(path, env=env, features=["AreaShape_Extent", "Nuclei_*"])[0]
+    assert picked == sample()[["f2", "f3"]].to_numpy().tolist()
+    with pytest.raises(ValueError, match="may be 'Cells_AreaShape_Area', 'Nuclei_AreaShape_Area'"):
+        read(path, env="AreaShape_Area")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("labels", ["column", "index", "flat"])
+def test_a_multiindex_of_pandas(suffix, labels, tmp_path):
+    frame, env, path = in_two_rows().round(6), "Metadata_Well", tmp_path / f"data{suffix}"
+    if labels != "column":
+        frame, env = frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0], name="env")), None
+    frame = frame.reset_index() if labels == "flat" else frame
+    (frame.to_csv if suffix == ".csv" else frame.to_excel)(path)
+    assert read(path, env=env) == contents(sample().round(6))
+    assert readers.read_part(path, env).names == JOINED[1:]
+
+
+def test_an_empty_column_between_two_objects_has_no_name(tmp_path):
+    path = written(tmp_path, "Image,Cells,,Nuclei\nenv,Area,,Area\nx,1.5,,2\ny,-0.25,,4\n")
+    assert read(path) == XY
+
+
+@pytest.mark.parametrize("units", ["-,mm,mm", ",mm,mm", "[label],mm,s"])
+def test_units_that_repeat_are_no_names(units, tmp_path):
+    path = written(tmp_path, f"Plate 7\nenv,a,b\n{units}\nx,1.5,2\ny,-0.25,4\n")
+    with pytest.warns(UserWarning, match="line 3.*units"):
+        assert read(path, features=["a", "b"]) == XY
+
+
 @pytest.mark.parametrize("label", ["A;B", "A;1", "1;2;3;4", "A|B", "a 1 2"])
 def test_labels_may_hold_other_delimiters(label, tmp_path):
     path = written(tmp_path, f"env,a\n{label},5\n{label},6\n{label},7\n")

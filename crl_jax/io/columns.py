@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,25 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
+class Names(list[str]):
+    """Column names. One that joins two rows of a header also goes by its `short` lower part."""
+
+    def __init__(self, names: Iterable[str], short: dict[str, str]) -> None:
+        super().__init__(names)
+        self.short = short
+
+
+def _alike(name: str, names: Sequence[str]) -> list[str]:
+    short, folded = names.short if isinstance(names, Names) else {}, fold(name)
+    alike = [other for other in names if fold(other) == folded]
+    return alike or [other for other in names if other in short and fold(short[other]) == folded]
+
+
 def find_name(name: str, names: Sequence[str]) -> str | None:
     """Return `name` itself, or the one among `names` that differs only in case or spaces."""
     if name in names:
         return name
-    alike = [other for other in names if fold(other) == fold(name)]
-    return alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike := _alike(name, names)) == 1 else None
 
 
 def listing(names: Sequence[str]) -> str:
@@ -38,6 +51,8 @@ def listing(names: Sequence[str]) -> str:
 def require(path: Path, name: str, names: Sequence[str], use: str, kind: str = "column") -> str:
     """Return how `names` spells `name`, which is needed for `use`."""
     if (found := find_name(name, names)) is None:
+        if alike := _alike(name, names):
+            raise ValueError(f"{path}: {name!r} for {use} may be {listing(alike)}. Name one.")
         raise ValueError(
             f"{path} has no {kind} {name!r} for {use}. It has {listing(names) or 'none'}."
         )
@@ -53,7 +68,8 @@ def pick_features(path: Path, names: Sequence[str], wanted: Sequence[str] | None
             [other for other in names if fnmatchcase(other, name)] if found is None else [found]
         )
         if not matches:
-            raise ValueError(f"{path} has no column {name!r}. It has {listing(names)}.")
+            near = _alike(name, names) or names
+            raise ValueError(f"{path} has no column {name!r}. It has {listing(near)}.")
         chosen += matches
     if twice := [name for name in chosen if counts[name] > 1]:
         raise ValueError(f"{path} has two columns named {twice[0]!r}. Rename or drop one.")

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from crl_jax.data.source import MAX_FEATURES
-from crl_jax.io.columns import find_name
+from crl_jax.io.columns import Names, find_name
 from crl_jax.io.numerals import Marks, is_number, readings
 from crl_jax.io.table import Table, unnamed
 
@@ -27,13 +28,13 @@ class Header(NamedTuple):
     """Where a table starts.
 
     Attributes:
-        number: The line or row of the names.
+        number: The last line or row of the names.
         names: One for each place in a row, "" where there is none.
         below: The first rows under it.
     """
 
     number: int
-    names: list[str]
+    names: Names
     below: list[list[str]]
 
 
@@ -71,6 +72,35 @@ def _has_row_names(
     return has_text or all(map(str.isdecimal, first))
 
 
+def _repeats(cells: Iterable[str]) -> bool:
+    return max(Counter(filter(None, cells)).values()) > 1
+
+
+def _two_rows(rows: list[Row], start: int, keys: Sequence[str]) -> Header | None:
+    """Join the names at `start` to a row beside them, if only both tell the columns apart."""
+    # Merged cells can leave both rows so empty that they passed for titles.
+    highest = start - 1 - any(map(is_number, rows[start].cells))
+    for top in range(max(highest, 0), min(start + 1, len(rows) - 2)):
+        (_, upper), (last, lower), *below = rows[top:]
+        group, names = "", Names([], {})
+        for above, own in zip_longest(upper, lower, fillvalue=""):
+            # A merged cell of a sheet stands for the empty ones to its right.
+            group = above or group
+            names.append("_".join(filter(None, (group, own))) if own else above)
+            names.short[names[-1]] = own or above
+        # Units repeat too, but then the labels are named above them.
+        gain = holds_key(names, keys) - holds_key(upper, keys)
+        needed = (top == start and _repeats(upper)) or ((top < start or gain) and _repeats(lower))
+        if not needed or gain < 0 or _repeats(names) or any(map(is_number, upper + lower)):
+            continue
+        # Pandas names its index in a third row.
+        number, index = below[0]
+        if len(index) < len(names) and (holds_key(index, keys) or not any(names[: len(index)])):
+            names[: len(index)], last, below = index, number, below[1:]
+        return Header(last, names, [row.cells for row in below])
+    return None
+
+
 def locate(rows: list[Row], keys: Sequence[str], number: int | None = None) -> Header | None:
     """Return the header among `rows`, or None if they make no table of two columns or more.
 
@@ -94,9 +124,11 @@ def locate(rows: list[Row], keys: Sequence[str], number: int | None = None) -> H
         is_keyed = holds_key(cells, keys) and not holds_key(rows[start].cells, keys)
         if is_keyed or not any(map(is_number, cells)):
             start = whole
+    if joined := _two_rows(rows, start, keys):
+        return joined
     names, below = rows[start].cells, [row.cells for row in rows[start + 1 :]]
     skipped = [""] * _has_row_names(names, below, width, keys)
-    return Header(rows[start].number, skipped + names, below)
+    return Header(rows[start].number, Names(skipped + names, {}), below)
 
 
 def _unlike_data(header: Header) -> bool:
@@ -161,4 +193,4 @@ def named(path: Path, frame: pd.DataFrame, header: Header, unit: str, marks: Mar
     places = [place for place, name in enumerate(names) if name]
     frame = frame[places].set_axis([names[place] for place in places], axis=1)
     frame.attrs = {"unit": unit, "untyped": True}
-    return Table(frame, marks, row_names)
+    return Table(frame, marks, row_names, header.names.short)

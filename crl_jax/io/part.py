@@ -151,11 +151,11 @@ def from_table(path: Path, table: Table, wanted: Wanted) -> Part:
     """Wrap a table, whose columns are features unless they are asked for as something else."""
     if wanted.layer not in (None, "X"):
         raise ValueError(f"{path} is a single table, without layers. Leave --layer out.")
-    frame, header = table.frame, list(table.frame.columns)
+    frame, header = table.frame, columns.Names(table.frame.columns, table.short)
     column, spelling = wanted.label_column(path, header), wanted.note_columns(path, header)
     taken = columns.pick_features(path, header, [*spelling.values(), *filter(None, [column])])
     others = [*taken, *table.row_names]
-    names = [name for name in header if name not in others]
+    names = columns.Names((name for name in header if name not in others), table.short)
     texts = _text_in(frame, [*wanted.text_columns(header), *table.row_names])
     cells = (cell for _, own in texts for cell in own.tolist())
     frame.attrs["marks"] = numerals.with_evidence(table.marks, cells, wanted.dialect.ungrouped)

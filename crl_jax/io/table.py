@@ -54,11 +54,13 @@ class Table:
             does not say which columns are numbers.
         marks: What is known of its numbers before its text is looked at.
         row_names: The columns that name the rows, and so are no features.
+        short: The lower part of each name that joins two rows of a header.
     """
 
     frame: pd.DataFrame
     marks: Marks
     row_names: list[str] = field(default_factory=list)
+    short: dict[str, str] = field(default_factory=dict)
 
 
 def unnamed(taken: list[str]) -> str:
