@@ -34,7 +34,10 @@ def use_compilation_cache() -> None:
     CRL_JAX_CACHE goes before both. It names a folder, or is "off".
     """
     folder = os.environ.get("CRL_JAX_CACHE")
-    if folder == "off" or (not folder and jax.config.values["jax_compilation_cache_dir"]):
+    if folder == "off":
+        jax.config.update("jax_compilation_cache_dir", None)
+        return
+    if not folder and jax.config.values["jax_compilation_cache_dir"]:
         return
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = folder or str(home / "crl_jax")
