@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from scipy.special import logsumexp
+from sklearn.decomposition import PCA
 from worlds import mixed_latents
 
 from crl_jax import Config, load, metrics
@@ -128,6 +129,21 @@ def test_the_baselines_learn_what_they_can(name, r2, fitted_by, data):
     """A random projection scores about 0.5 here, and the principal subspace 0.75."""
     found = metrics.r2(data.z_test, fitted_by(RECIPES[name]).transform(data.x_test))
     assert found > r2
+
+
+def test_the_linear_baseline_unmixes_what_principal_components_leave_mixed(quick):
+    scores = []
+    for seed in range(3):
+        truth, z, h = mixed_latents(seed, d=3, new_variance=(4.0, 6.0))
+        x = h @ np.random.default_rng(0).normal(size=(3, 12))
+        model = quick(method="linear").fit(np.vstack(x), np.arange(4).repeat(len(x[0])))
+        graphs = truth.adjacency, model.adjacency_, model.edge_scores_
+        found = metrics.evaluate(z[0], model.transform(x[0]), *graphs, 6)
+        scores.append((found["mcc"], found["shd"], metrics.mcc(z[0], PCA(3).fit_transform(x[0]))))
+    mcc, shd, of_components = np.transpose(scores)
+    assert mcc.min() > 0.9 > of_components.max()
+    # Sampling error can mislead its tests of rank, and then the order is wrong.
+    assert np.median(mcc) > 0.99 and np.median(shd) == 0
 
 
 @pytest.mark.parametrize("name", ["contrastive", "linear"])
