@@ -127,7 +127,7 @@ def block(
     bits = jax.random.bits(key, (steps, key_size + environments * rows), jnp.uint32)
     keys = jax.random.wrap_key_data(bits[:, :key_size], impl=jax.random.key_impl(key))
     offsets = (bits[:, key_size:] >> 1).astype(jnp.int32).reshape(steps, environments, rows)
-    indices = data.start[:, None] + jax.lax.rem(offsets, data.size[None, :, None])
+    indices = data.start[:, None] + jax.lax.rem(offsets, data.size[None, :, None].astype(jnp.int32))
     # Inside the scan, XLA would copy the schedule into the loop over every weight.
     rates = _rate(hyper, state.steps + jnp.arange(steps), total_steps)
 
@@ -185,6 +185,6 @@ def fit(
         )
         return (state, best, jnp.fmin(score, lowest)), {**info, "held_out_score": score}
 
-    start = (state, state.params, jnp.array(jnp.inf, jnp.float32))
+    start = (state, state.params, jnp.array(jnp.inf))
     (_, params, _), log = jax.lax.scan(advance, start, jax.random.split(key, blocks))
     return params, log

@@ -11,6 +11,7 @@ import numpy as np
 
 from crl_jax.methods.base import Params
 from crl_jax.support.atomic import replacing
+from crl_jax.support.compilation import single_precision
 from crl_jax.support.digest import digest
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ _START = "start.npy"
 _UNVERIFIABLE = "[0-9a-f]" * 16
 
 
+@single_precision()
 def _code(run: "Run", params: Params) -> str:
     """Return what a user's own loss computes, so that an edit to it starts training afresh."""
     if not run.own_code:

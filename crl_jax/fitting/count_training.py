@@ -15,7 +15,7 @@ from crl_jax.fitting.trainer import Trained
 from crl_jax.methods.base import Hyper, Params
 from crl_jax.methods.count_vae import CURVE_GAIN, SCORE_GAIN, SHIFT_GAIN, Cells, CountVAE
 from crl_jax.recipes.plan import Plan, Problem, make_plan
-from crl_jax.support.compilation import as_key, compiler_options, key_data
+from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 
 # The prior's weight in each round. A heavy one silences the dimensions that are not needed.
 _PILOT, _ROUNDS = (2.0,), (6.0, 3.0, 1.0)
@@ -153,6 +153,7 @@ def _in_units_of_noise(fit: _Fit, least: int) -> dict[str, Params]:
     return {name: params[name] for name in ("encoder", "decoder", "curves")}
 
 
+@single_precision()
 def _fit(
     cells: Any, basis: np.ndarray, plan: Plan, weights: Sequence[float], seed: int
 ) -> _Fit | None:

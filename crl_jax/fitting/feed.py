@@ -121,6 +121,7 @@ def _digest(source: Source, observation: Observation, groups: list[np.ndarray]) 
     def parts() -> Iterator[Any]:
         yield from (type(observation).__name__, source.shape, *groups)
         blocks = (block for _, block in given.numbered(keep_sparse=True))
+        part: Any
         for part in chain((source.size, source.design), blocks):
             if sparse.issparse(part):
                 yield from (part.indptr.astype(int), part.indices.astype(int), part.data)

@@ -23,7 +23,13 @@ from crl_jax.model.network import Network
 from crl_jax.parallel import compile_runs, mesh_of, spread
 from crl_jax.recipes.plan import Plan
 from crl_jax.recipes.start import Adjust
-from crl_jax.support.compilation import as_key, compiler_options, key_data, training_options
+from crl_jax.support.compilation import (
+    as_key,
+    compiler_options,
+    key_data,
+    single_precision,
+    training_options,
+)
 
 _BLOCK_STEPS = 200
 _HELD_OUT_VALUES = 1 << 22
@@ -73,7 +79,8 @@ class Run:
         return self.network, plan.steps, plan.rows, plan.hyper._fields, self.feed.layout
 
     def first_state(self) -> train.State:
-        state = jax.device_get(_initialiser(self.network)(key_data(*self.seed)))
+        with single_precision():
+            state = jax.device_get(_initialiser(self.network)(key_data(*self.seed)))
         return state._replace(params=self.adjust(state.params))
 
     def held_out(self) -> np.ndarray:
@@ -146,6 +153,7 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
     length = -(-first.plan.steps // blocks)
     advance = _stepper(first.network, length, first.plan.rows, mesh, each)
 
+    @single_precision()
     def place(trees: list[Any]) -> Any:
         # The last run is repeated to fill the batch.
         return spread(trees + trees[-1:] * (devices * each - len(trees)), mesh)
@@ -164,7 +172,8 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
                 # The last window goes before the next is drawn, so that only one is in memory.
                 data, wanted = None, length * first.plan.rows
                 data = place([run.feed.window(wanted, (*run.rows_seed, index)) for run in runs])
-            state, info = advance((keys, state, data, held, hyper), (blocks * length,))
+            with single_precision():
+                state, info = advance((keys, state, data, held, hyper), (blocks * length,))
             log.append(jax.device_get(info))
             best = _keep_best(best, state.params, log)
             if not np.isfinite(log[-1]["loss"]).any():

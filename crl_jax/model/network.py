@@ -12,7 +12,7 @@ import numpy as np
 
 from crl_jax.methods.base import Params
 from crl_jax.recipes import Architecture, Recipe
-from crl_jax.support.compilation import compiler_options
+from crl_jax.support.compilation import compiler_options, single_precision
 
 # A Jacobian has a number per feature and latent, so few are held at a time.
 _TANGENT_ROWS, _TANGENT_VALUES = 500, 2_000_000
@@ -25,7 +25,7 @@ def _in_chunks(function: Callable[..., Any], chunk: int) -> Callable[..., Iterat
         with jax.default_matmul_precision("highest"):
             return function(params, rows)
 
-    program = jax.jit(precise, compiler_options=compiler_options())
+    program = single_precision()(jax.jit(precise, compiler_options=compiler_options()))
 
     def run(params: Params, rows: np.ndarray) -> Iterator[np.ndarray]:
         params = jax.device_put(params)
@@ -54,9 +54,11 @@ class Network:
         return jnp.zeros((self.architecture.interventions + 1, 1, *self.architecture.shape))
 
     @cached_property
+    @single_precision()
     def parameter_shapes(self) -> Params:
         return jax.eval_shape(lambda: self.method.init(jax.random.key(0), self.example()))
 
+    @single_precision()
     def check(self, recipe: Recipe) -> None:
         """Refuse a user's method or encoder now, if it would fail only after its training."""
         sizes = self.architecture

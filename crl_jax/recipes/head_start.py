@@ -17,7 +17,7 @@ from crl_jax.methods.base import Hyper, Params
 from crl_jax.methods.contrastive import Contrastive
 from crl_jax.recipes.keypoint_start import find_templates, keypoint_features
 from crl_jax.recipes.start import Adjust, Start, overwrite
-from crl_jax.support.compilation import as_key, compiler_options, key_data
+from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 
 # Images of each environment, and the training on their keypoints.
 _IMAGES, _STEPS, _ROWS = 4096, 6000, 48
@@ -47,7 +47,9 @@ def head_start(given: Start) -> Adjust:
     values, vectors = np.linalg.eigh(np.cov(x.reshape(-1, x.shape[-1]).T))
     centre, whitener = x[0].mean(0), vectors / np.sqrt(values + _RIDGE * values[-1]) @ vectors.T
     white = ((x - centre) @ whitener).astype(np.float32)
-    params = jax.device_get(_trainer(given.architecture.latents)(key_data(given.seed), white))
+    with single_precision():
+        params = _trainer(given.architecture.latents)(key_data(given.seed), white)
+    params = jax.device_get(params)
     layer = params["encoder"]["params"]
     kernel = whitener @ layer["kernel"]
     new = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from crl_jax.nn.images import appearance
 from crl_jax.recipes.start import Adjust, Start, overwrite
-from crl_jax.support.compilation import compiler_options
+from crl_jax.support.compilation import compiler_options, single_precision
 
 _SHARPNESS = 16.0
 
@@ -23,7 +23,7 @@ def keypoint_features(given: Start, templates: np.ndarray, rows: int = 1024) -> 
     """Return what `templates` find in a sample, (environments, rows, 3 * templates)."""
     sizes = given.architecture
     apply = partial(sizes.body().apply, {"params": {"templates": templates}})
-    locate = jax.jit(apply, compiler_options=compiler_options())
+    locate = single_precision()(jax.jit(apply, compiler_options=compiler_options()))
     samples = (given.rows(e, rows) for e in range(sizes.interventions + 1))
     return np.array([np.vstack([*map(locate, np.split(x, rows // 64))]) for x in samples])
 

@@ -1,5 +1,7 @@
-"""Keeping compilation short, since on a CPU it can outlast training."""
+"""How a fit's programs are compiled: quickly, since that can outlast training, and in float32."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -32,6 +34,16 @@ def training_options(small: bool) -> dict[str, Any]:
     if small and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11):
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return options
+
+
+@contextmanager
+def single_precision() -> Iterator[None]:
+    """Set `jax_enable_x64` aside, so that it changes no model. It also serves as a decorator.
+
+    Read no rows within it: a user's lazy array may compute them with JAX.
+    """
+    with jax.enable_x64(False):
+        yield
 
 
 def key_data(*seed: int) -> np.ndarray:
