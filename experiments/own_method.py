@@ -14,7 +14,7 @@ import optax
 from jax import Array
 
 from crl_jax.nn import Encoder, apply_module, init_module, training
-from crl_jax.recipes import RECIPES, Architecture, Recipe
+from crl_jax.recipes import RECIPES, Architecture, Problem, Recipe
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,16 @@ def build(sizes: Architecture) -> FreeGaussians:
     return FreeGaussians(Encoder(sizes.body(), sizes.latents, sizes.is_table), sizes.decoder())
 
 
-# The hybrid's defaults suit this loss too, and its read-out asks only for Gaussian environments.
+def plan(problem: Problem) -> dict[str, Any]:
+    """The hybrid's defaults suit this loss too, but on images it does better with larger steps."""
+    usual = dict(RECIPES["hybrid"].plan(problem))
+    return usual if problem.is_table else usual | {"learning_rate": 0.01}
+
+
+# The hybrid's read-out asks only for Gaussian environments.
 recipe = Recipe(
     name="free_gaussians",
-    plan=RECIPES["hybrid"].plan,
+    plan=plan,
     build=build,
     read=RECIPES["hybrid"].read,
     weights={"whiteness_weight": 0.3},

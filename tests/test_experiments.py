@@ -50,7 +50,7 @@ def test_the_image_runner_takes_own_pieces(module, tmp_path):
     done = module("experiments.balls", "--balls=1", "--n=1000", *flags, f"--out={tmp_path}")
     assert done.returncode == 0, done.stderr
     (record,) = Results(tmp_path).records
-    assert record["r2"] > 0.4 and record["config"]["weights"] == {"pull_weight": 0.01}
+    assert record["r2"] > 0.6 and record["config"]["weights"] == {"pull_weight": 0.01}
     assert len(list(tmp_path.glob("*.png"))) == 2
 
 
