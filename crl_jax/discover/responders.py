@@ -148,9 +148,11 @@ def find_responses(
     (found, whole), (mixed, ratio) = fit(None, 3), fit(_FIRST_GUESS, steps // 2)
     # Twice the gain is at most chi-squared with one degree of freedom where all respond.
     gain = 2 * (ratio - whole) * (mixed.share < _NEARLY_ALL)
-    alone = gain > 12 + 2 * np.log(len(gain)) + 0.004 * rows
+    alone = gain > (bound := 12 + 2 * np.log(len(gain)) + 0.004 * rows)
+    # One intervention with rare responders says nothing of the others.
+    gain = np.minimum(gain, bound)
     widespread = gain.sum() > len(gain) + 12 * len(gain) ** 0.5 + 0.002 * rows.sum()
-    widespread |= alone.mean() >= 0.25
+    widespread |= alone.sum() >= max(len(alone) / 4, 2)
     if widespread or alone.any():
         # EM creeps toward a low share, and a fresh start from what it has reached is far quicker.
         usual = _FIRST_GUESS
@@ -161,7 +163,8 @@ def find_responses(
             if not falling:
                 break
         # Where escapers are common, an intervention too weak to show its own is taken to have some.
-        common = widespread & (usual < _NEARLY_ALL) & (ratio > whole - 2) & (mixed.share < 0.98)
+        reached = float(np.average(mixed.share, weights=ratio.clip(1e-9) ** 0.5))
+        common = widespread & (reached < _NEARLY_ALL) & (ratio > whole - 2) & (mixed.share < 0.98)
         escapes = common | (alone & (mixed.share < _NEARLY_ALL**2))
         found = mixed.where(escapes, found)
     everyone = Responses.none(*directions.shape)
