@@ -20,10 +20,8 @@ from crl_jax.support.compilation import as_key, compiler_options, key_data, sing
 # The prior's weight in each round. A heavy one silences the dimensions that are not needed.
 _PILOT, _ROUNDS = (2.0,), (6.0, 3.0, 1.0)
 _MOST_PILOTS, _BLOCKS, _START_ROWS = 3, 4, 4000
-# A dimension with less signal than this, in units of its noise, has been silenced.
-_FAINTEST = 1.5
-# What varies more than this beside the pilot's latents, in units of its noise, gets a latent.
-_MISSED = 2.5
+# What varies more than this, in units of its noise, gets a latent or keeps it.
+_FAINTEST = 2.5
 # No posterior is narrower than this, unless training has run away.
 _LEAST_LOG_SD = -12.0
 
@@ -213,7 +211,7 @@ def train_counts(
         logs += pilot.logs
         known, missed, left = _read_out(pilot, cells)
         # The fainter directions may be curves of the stronger, so they wait for another pilot.
-        lacking = left > _MISSED
+        lacking = left > _FAINTEST
         added = (lacking & (left > (left[0] / 3 if remaining else 0))).sum()
         basis = np.hstack([known, missed])[:, : np.clip(known.shape[1] + added, least, most)]
         if added == lacking.sum() or basis.shape[1] == most:
