@@ -32,13 +32,15 @@ def check(case: Case) -> Iterator[Finding]:
     fault = "do not each change one mechanism only"
     if case.hits is not None and case.hits.sum(1).max() > 1:
         fault = "change more than their targets' mechanisms"
+    # Where most environments misfit, to drop the worst would only leave the next.
+    remedy = "Drop them" if np.median(excess) < _DOUBT + found.estimation else "Pass any batches"
     yield measured(
         "mechanism_misfit",
         misfit,
         (_DOUBT + allowance, _FAILURE + allowance),
         f"On held-out rows the interventions {fault} (misfit "
         f"{misfit:.3f}), least of all {worst}. They may have further targets or a batch effect, or "
-        "the network may be overfitted. Drop them, or add rows.",
+        f"the network may be overfitted. {remedy}, or add rows.",
         claim="targets",
     )
     if misfit <= _DOUBT + allowance and found.reconstruction is not None and found.stands_out.any():

@@ -37,8 +37,16 @@ def check(case: Case[Evidence]) -> Iterator[Finding]:
     if (closer := case.evidence.scrutiny) is None:
         return
     off = ratios(case.evidence, closer.largest)
+    where = case.name(off > 1)
     cause = "They may have several targets, or a batch effect. Drop them, or pass the batch."
-    if np.sort(off)[-2] > off.max() / 2:
+    if off[0] > 1 or (off[1:] > 1).mean() > 0.5:
+        where = "most interventions" if (off[1:] > 1).mean() > 0.5 else where
+        cause = (
+            "So the model suits the data badly as a whole: the fit may be a bad optimum, the "
+            "features may confuse the latents, or interventions may have several targets. Compare "
+            "restarts, and pass any batches."
+        )
+    elif np.sort(off)[-2] > off.max() / 2:
         cause = (
             "The fit may be a bad optimum, or they may have several targets. Compare restarts, "
             "and pass any batches."
@@ -47,7 +55,6 @@ def check(case: Case[Evidence]) -> Iterator[Finding]:
         "stray_mechanism",
         float(off.max()),
         (1, np.inf),
-        f"Under {case.name(off > 1)}, a mechanism changes that the model takes to be spared. "
-        + cause,
+        f"Under {where}, a mechanism changes that the model takes to be spared. " + cause,
         claim="targets",
     )
