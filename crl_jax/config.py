@@ -32,6 +32,7 @@ class Config:
         validation_fraction: Of each environment's rows, held out from training.
         edge_threshold: The edge score above which an edge is kept.
         max_repairs: How often the hybrid may train again when held-out checks find a bad optimum.
+            Past 3, each also raises the limit on all of a fit's training.
         refine: Fit the hybrid's latents again under the order, then under the graph.
         image_size: Images are averaged down until no side is longer than this.
         device_bytes: Data larger than this is streamed to the device in windows.

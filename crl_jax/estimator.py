@@ -39,8 +39,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     Args:
         method: "hybrid", "contrastive" (the paper's), "vae", "linear", or a `Recipe`.
-        control: The control's label, or a list of labels to pool. It may be left out if the labels
-            are integers with a 0.
+        control: The control's label, or labels to pool: a list, or a pattern such as "NT*". Any of
+            those that clearly differs becomes an intervention. None takes the label 0.
         intervention: "perfect" or "imperfect". It is an assumption that the data cannot confirm.
         mechanisms: "linear" is the paper's model. "nonlinear" allows curves and any law of noise.
             "auto" starts from the first, and moves to the second only on held-out evidence.
@@ -63,11 +63,12 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             it is the strongest.
         target_matrix_: (interventions, d), true where an intervention hits a latent.
         effects_: A DataFrame with a row per intervention: `rows`, `effect` in standard deviations
-            of the control, `q_value`, and the share of rows `responding`.
+            of the control, `q_value`, and the share of rows `responding`, NaN without a target.
         interactions_: With `separator`, a DataFrame with a row per combination: its `departure`
             from what its parts predict, a `q_value`, and the `latent` where it departs most.
         loadings_: A DataFrame, features by latents: a feature's mean change, after `normalize`,
-            per standard deviation of the latent in the control.
+            per standard deviation of the latent in the control. Without a graph, it is the change
+            that the latent's own interventions make.
         adjacency_: (d, d), a DAG. [i, j] is the weight of the edge i -> j, 0 for none. That of a
             curved edge is its root mean square slope in the control, with its mean slope's sign.
         edge_scores_: (d, d), non-negative, without unit. A rejected edge keeps the score that it
@@ -241,7 +242,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
     def transform(
         self, X: Any, *, covariates: Any = None, size: Any = None, layer: str | None = None
     ) -> Any:
-        """Return the latents (rows, d). Named columns are matched by name.
+        """Return the latents (rows, d), NaN for a wild row. Named columns are matched by name.
 
         They are an array, unless scikit-learn's `set_output` or `set_config` asks for a DataFrame.
         """
@@ -271,7 +272,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
     ) -> np.ndarray:
         """Return (rows,): the probability that each row's intervention took hold.
 
-        It is 0 in the control and without a target, and NaN in a group that was set aside.
+        It is 0 in the control and where no effect was found. It is NaN where it is unknown: in a
+        wild row, a group that was set aside, or one that acts but has no target.
         """
         return self._model.latents_and_responses(self._given(X, env, covariates, size, layer))[1]
 

@@ -38,6 +38,8 @@ def run(folder: Path, method: str, seed: int) -> Record:
         "latents": model.latent_names_,
         "edges": model.graph_.size(),
         "verdict": model.diagnostics_.verdict,
+        "reasons": model.diagnostics_.reasons,
+        "reliability": list(model.diagnostics_.reliability.values()),
         "seconds": seconds,
     }
 

@@ -71,7 +71,9 @@ def _wrong_targets(true: np.ndarray, found: np.ndarray, z_true: Any, z: np.ndarr
 
 def score(model: CausalRepresentation, data: Any, figure: Path | None = None) -> Record:
     """Score a fitted model on `data`, which has `x_test`, `z_test` and `truth`."""
-    z, truth = model.transform(data.x_test), np.asarray(data.truth.scms.adjacency)[0]
+    # A row that is taken for an outlier has no latents, and counts as a miss.
+    z = np.nan_to_num(model.transform(data.x_test))
+    truth = np.asarray(data.truth.scms.adjacency)[0]
     scores = metrics.evaluate(
         data.z_test, z, truth, model.adjacency_, model.edge_scores_, 2 * len(truth)
     )

@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from crl_jax import load, metrics
 from crl_jax.cli import main
 from crl_jax.cli.labels import typed
+from crl_jax.data.environments import index_environments
 from crl_jax.io import readers, writers
 from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
@@ -183,10 +184,11 @@ def test_several_controls(labels, control, expected):
 def test_digits_that_an_anndata_stores_as_text_stay_text(tmp_path):
     obs = pd.DataFrame({"text": ["0", "1"], "number": [0, 1]}, ["a", "b"])
     anndata.AnnData(np.eye(2), obs).write_h5ad(tmp_path / "a.h5ad")
-    for column, control in (("text", "0"), ("number", None)):
+    for column, control in (("text", "0"), ("number", 0)):
         parts = [readers.read_part(tmp_path / "a.h5ad", column)]
         labels, found = typed(parts, readers.labels_of(parts), [])
-        assert labels.tolist() == obs[column].tolist() and found == control
+        assert labels.tolist() == obs[column].tolist()
+        assert index_environments(labels.repeat(30), found, 60).labels[0] == control
 
 
 def test_json_has_no_nan_and_a_latent_may_be_called_anything(tmp_path):

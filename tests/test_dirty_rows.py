@@ -81,6 +81,32 @@ def test_far_values_that_an_intervention_or_a_batch_makes_are_no_outliers():
     assert is_clean(cleaned(x, env, design=sparse.csr_array(1.0 * batch[:, None]))[2])
 
 
+@pytest.mark.parametrize("where", [ENV == 2, ENV > 0])
+@pytest.mark.parametrize("spread", [0, 5])
+def test_rare_responders_are_no_outliers(where, spread):
+    x, rng = rows(3)
+    on = where & (rng.random(3000) < 0.08)
+    x[on, :6] = rng.normal(200, spread, (on.sum(), 6))
+    x[4] = -9999
+    assert cleaned(x)[2].outliers == [(4, None)]
+
+
+def test_rare_responders_are_found_and_a_wild_row_has_no_latents():
+    rng, env = np.random.default_rng(0), np.arange(8000) % 5
+    z = rng.normal(size=(8000, 3)) + 2 * (env[:, None] == [1, 2, 3])
+    x = z @ rng.normal(size=(3, 40)) + 2 * rng.normal(size=(8000, 40))
+    on = (env == 4) & (rng.random(8000) < 0.08)
+    x[on, :6] += 100
+    model = CausalRepresentation(mechanisms="linear", random_state=0).fit(x, env)
+    assert not model.diagnostics_.outliers and model.effects_.q_value[4] < 1e-6
+    np.testing.assert_allclose(model.effects_.responding, [1, 1, 1, 0.08], atol=0.02)
+    np.testing.assert_array_equal((model.responded(x, env) > 0.5)[env == 4], on[env == 4])
+    x[1] = 1e6
+    for method in (model.transform, model.log_odds, lambda x: model.responded(x, env[:3])):
+        with pytest.warns(UserWarning, match="NaN"):
+            assert np.isnan(method(x[:3])).reshape(3, -1).all(1).tolist() == [False, True, False]
+
+
 def test_skewed_values_are_judged_as_they_are_fitted():
     x = np.exp(8 + rows(3)[0] / 4)
     x[7, 3] = -9999
@@ -92,6 +118,8 @@ def test_a_wild_image_is_set_aside():
     x = np.random.default_rng(0).random((200, 6, 6, 1), np.float32)
     x[17], x[30, 2, 2] = -9999, 1e6
     assert cleaned(x, ENV[:200])[2].outliers == [(17, None), (30, None)]
+    x[1:80:4, 0, 0] += 500
+    assert cleaned(x[18:], ENV[18:200])[2].outliers == [(12, None)]
 
 
 @pytest.mark.parametrize("form", ["table", "counts", "images"])
@@ -164,9 +192,10 @@ def test_a_dirty_table_gives_the_clean_fit_and_lists_its_outliers(data, table, m
     found.save(tmp_path / "model.safetensors")
     for same in (found, load(tmp_path / "model.safetensors"), pickle.loads(pickle.dumps(found))):
         assert same.diagnostics_ == said
-        with pytest.warns(UserWarning, match="2 of 8,000 rows have values far outside"):
+        with pytest.warns(UserWarning, match="2 of 8,000 rows have values far outside.*are NaN"):
             z = same.transform(x)
-        assert mcc(data.z.reshape(-1, 3), z) > 0.98
+        assert np.flatnonzero(np.isnan(z).any(1)).tolist() == [11] and np.isnan(z[11]).all()
+        assert mcc(*(np.delete(one, 11, 0) for one in (data.z.reshape(-1, 3), z))) > 0.98
 
 
 @pytest.mark.parametrize(

@@ -235,11 +235,11 @@ def test_the_mechanisms_that_are_tested_have_seen_no_held_out_row(data, quick):
     """If they had, moving held-out rows would move the mechanisms after them."""
     task = prepare(*data.table(), quick(600).get_params())
     (attempt,) = run_alone(Search(task).train(3))
-    seen, held = task.represent(attempt.network, attempt.trained.params)
+    seen, held = task.split(task.encode(attempt.network, attempt.trained.params))
     # Half of the first intervention's rows now lie a standard deviation off, all held out.
     noise = attempt.structure.mechanisms.equations([0])[0]
     seen[1], held[1] = seen[1][:900], seen[1][900:] + np.linalg.inv(noise)[:, 0]
-    object.__setattr__(task, "represent", lambda *_: (seen, held))
+    object.__setattr__(task, "split", lambda *_: (seen, held))
     misfit = examine(task, attempt.network, attempt.trained).evidence.misfit[1]
     assert misfit == pytest.approx(0.75 / 3, rel=0.25)
 

@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse
 
 from crl_jax import CausalRepresentation, Config
+from crl_jax.data.environments import index_environments
 from crl_jax.data.source import Source
 from crl_jax.observations import choose_observation
 
@@ -13,7 +14,8 @@ IMAGES = np.zeros((120, 16, 16, 3), np.uint8)
 
 
 def observation_of(source, normalize):
-    return choose_observation(normalize, False).fit(source, None, Config())
+    environments = index_environments(np.arange(source.shape[0]) % 2, 0, source.shape[0])
+    return choose_observation(normalize, False).fit(source, environments, Config())
 
 
 def spoilt(value):
@@ -76,12 +78,12 @@ def test_bad_settings_are_named(bad):
 @pytest.mark.parametrize("normalize", [None, "log", "counts"])
 def test_sparse_rows_scale_like_dense_ones_and_back(normalize):
     counts = np.random.default_rng(0).poisson(0.7, (500, 30))
+    if normalize == "counts":
+        # Rows of other sizes are corrected for their depth, which `test_depth` covers.
+        counts[:, 0] = 50 - counts[:, 1:].sum(1)
     found = observation_of(Source(sparse.csc_matrix(counts)), normalize)
-    expected = (
-        counts / counts.sum(1, keepdims=True) * found.depth if normalize == "counts" else counts
-    )
-    np.testing.assert_allclose(found.inverse(found.forward(counts)), expected, atol=1e-4)
-    expected = np.log1p(expected) if normalize else expected
+    np.testing.assert_allclose(found.inverse(found.forward(counts)), counts, atol=1e-4)
+    expected = np.log1p(counts) if normalize else counts
     np.testing.assert_allclose(
         found.forward(counts), (expected - expected.mean(0)) / expected.std(0), atol=1e-4
     )

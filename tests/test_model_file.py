@@ -117,8 +117,8 @@ def test_newer_and_foreign_files_are_refused(tmp_path):
     source, path = FIXTURES / "table_v1.safetensors", tmp_path / "model"
     with safe_open(source, "np") as file:
         document = json.loads(file.metadata()["crl_jax"])
-    save_file(load_file(source), path, {"crl_jax": json.dumps(document | {"version": 3})})
-    with pytest.raises(ValueError, match="version 3, newer"):
+    save_file(load_file(source), path, {"crl_jax": json.dumps(document | {"version": 4})})
+    with pytest.raises(ValueError, match="version 4, newer"):
         load(path)
     save_file(load_file(source), path)
     with pytest.raises(ValueError, match="not a crl_jax model"):

@@ -8,6 +8,7 @@ from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 
 from crl_jax import CausalRepresentation
+from crl_jax.report.page import render_report
 
 RNG, ENV = np.random.default_rng(0), np.arange(600) % 3
 X = (RNG.normal(size=(600, 2)) + 2 * (ENV[:, None] == [1, 2])) @ RNG.normal(size=(2, 4))
@@ -49,3 +50,9 @@ def test_input_features_must_be_those_of_the_fit():
         bare.get_feature_names_out(list("abc"))
     with pytest.raises(NotFittedError):
         estimator().get_feature_names_out()
+
+
+def test_the_report_matches_labels_by_their_index():
+    model = estimator().fit(FRAME, ENV)
+    z, reordered = model.transform(FRAME), pd.Series(ENV, FRAME.index).sort_index()
+    assert render_report(model, FRAME, reordered, z) == render_report(model, FRAME, ENV, z)

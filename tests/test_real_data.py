@@ -1,7 +1,11 @@
 import json
 
+import anndata
+import numpy as np
+import pandas as pd
 import pytest
 
+from crl_jax import CausalRepresentation
 from crl_jax.cli import main
 from experiments import light_tunnel, real_screens
 
@@ -14,17 +18,52 @@ def test_light_tunnel(method, pooled, control, real_data):
     assert found["mcc"] >= pooled and found["mcc_control"] >= control
     if method == "hybrid":
         assert found["latents"] == [f"{c}_mid+{c}_strong" for c in ("blue", "green", "red")]
+        assert "Drop them" not in " ".join(found["reasons"])
+        assert found["reliability"][1] < min(*found["reliability"][::2], 0.8)
 
 
 def test_papalexi(real_data):
     found = real_screens.papalexi(real_data, seed=20)
     assert found["act"] >= 26 and found["controls that act"] == 0
-    assert found["within"] >= 0.9 and found["across"] <= 0.05
+    assert found["within"] >= 0.9 and found["across"] <= 0.05 and found["loadings"] >= 0.8
+
+
+@pytest.fixture
+def linear_only(monkeypatch):
+    """The nonlinear model does not win on this screen, and takes most of a fit."""
+    monkeypatch.setattr("crl_jax.fitting.curved._SOME_BEND", np.inf)
+
+
+def test_papalexi_at_other_depths(real_data, linear_only):
+    found = real_screens.depth(real_data, seed=6)
+    assert found["guide"] == "NTg7" and min(found["q at 25%"], found["q at 50%"]) > 0.05
+    assert found["control's mean at 30%"] < 0.15
+
+
+def test_papalexi_by_gene(real_data, linear_only):
+    data = anndata.read_h5ad(real_data / "papalexi" / "papalexi_2021.h5ad")
+    model = CausalRepresentation(control="non-targeting", normalize="counts", random_state=0)
+    targets = model.fit(data, env="perturbation", covariates="bio_rep").targets_
+    assert targets["MYC"] != targets["TNFRSF14"]
+    assert (model.loadings_.iloc[:, targets["JAK2"]][["FN1", "STAT2", "STAT1"]] < 0).all()
+
+
+def test_norman_has_the_genes_that_change(real_data):
+    table = pd.read_csv(real_data / "norman" / "norman_cells.tsv.gz", sep="\t")
+    env, more = table.pop("arm"), {"covariates": table.pop("gemgroup").astype(str)}
+    more["size"] = table.pop("total_umi")
+    model = CausalRepresentation(control="NTC", normalize="counts", random_state=0)
+    z, targets = model.fit_transform(table, env, **more), model.targets_
+    erythroid = model.loadings_.iloc[:, targets["IKZF3"]]
+    assert erythroid["HBG1"] > 0 > erythroid["STAT5A"]
+    for label, j in targets.items():
+        assert j is None or abs(z[env == label, j].mean()) > 3 / (env == label).sum() ** 0.5
 
 
 def test_norman(real_data):
     found = real_screens.norman(real_data, seed=20)
     assert found["act"] >= 90 and found["controls that act"] == 0 and found["CEBPB with CEBPE"]
+    assert found["loadings"] >= 0.8
 
 
 def test_sachs_is_not_called_ok(real_data, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from crl_jax import CausalRepresentation
-from crl_jax.model.summary import Summary
+from crl_jax.model.summary import Loadings, Summary
 from crl_jax.report import features, heatmap
 from crl_jax.report.distributions import distributions
 from crl_jax.report.page import render_report
@@ -78,13 +78,13 @@ def enlarged(model, interventions, d, rows):
     z[responded, target[responded]] += 3.5
     adjacency = np.triu(rng.random((d, d)) < 3 / d, 1) * rng.uniform(-1, 1, (d, d))
     names = [f"guide_{j:04d}+guide_{j + d:04d}+{j} more" for j in range(d)]
-    acts = (targets >= 0) | faint
+    acts, p = (targets >= 0) | faint, len(fitted.features)
     summary = Summary(
         rows=np.bincount(codes)[1:],
         effect=acts * rng.uniform(0.5, 12, interventions),
         q_value=np.where(acts, 10 ** -rng.uniform(2, 340, interventions), 0.5),
         responding=0.75 * (targets >= 0),
-        loadings=rng.standard_normal((len(fitted.features), d)),
+        loadings=Loadings.tested(rng.standard_normal((p, d)), np.full((p, d), 0.01), np.ones(p)),
         names=names,
     )
     structure = replace(
@@ -294,12 +294,9 @@ def test_a_network_fit_has_its_curves_and_its_edges(model, table, show):
 
 def test_a_change_of_units_does_not_change_the_top_features(model):
     fitted, factor = model._model, np.geomspace(1e-4, 1e4, 12)
-    columns = replace(fitted.observation.columns, scale=fitted.observation.columns.scale * factor)
-    rescaled = replace(
-        fitted,
-        observation=replace(fitted.observation, columns=columns),
-        summary=fitted.summary._replace(loadings=fitted.summary.loadings * factor[:, None]),
-    )
+    values, clear, spread = fitted.summary.loadings
+    loadings = Loadings(values * factor[:, None], clear, spread * factor)
+    rescaled = replace(fitted, summary=fitted.summary._replace(loadings=loadings))
     before, after = (
         [[one.name for one in top["Up"] + top["Down"]] for top in features.top_features(which)]
         for which in (fitted, rescaled)

@@ -84,7 +84,8 @@ def test_responded_is_a_calibrated_probability(model, cells, screen):
 def test_without_escapers_every_cell_responds():
     screen = simulate_screen(702, replace(SMALL, escape=0))
     model = fit(screen, 0)
-    assert model.effects_.responding.tolist() == model.target_matrix_.any(1).tolist()
+    expected = np.where(model.target_matrix_.any(1), 1, np.nan)
+    np.testing.assert_array_equal(model.effects_.responding, expected)
 
 
 def test_a_weak_guide_is_found_given_many_cells():

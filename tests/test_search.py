@@ -7,6 +7,7 @@ import pytest
 
 from crl_jax import CausalRepresentation, Config, DivergenceError
 from crl_jax.fitting import scheduler
+from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.scheduler import run_alone, run_together
 from crl_jax.fitting.search import Search, find_attempts
 from crl_jax.metrics import mcc
@@ -36,11 +37,11 @@ class Scripted(Search):
         given = {"shape": (10,), "is_table": True, "n_context": None, "n_latents": None} | changes
         config, recipe = Config(max_repairs=max_repairs), RECIPES["hybrid"]
         task = SimpleNamespace(config=config, recipe=recipe, interventions=interventions, **given)
-        task.room = interventions
+        task.room, task.budget = interventions, Budget.of(config)
         super().__init__(task)
         self.script, self.sizes = iter(script), []
 
-    def train(self, latents, runs=1, repair=0):
+    def train(self, latents, runs=1, repair=0, needed=True):
         yield from ()
         self.sizes.append(latents)
         if (found := next(self.script)) is None:
@@ -197,3 +198,16 @@ def test_a_repair_opens_a_fold_that_more_steps_and_another_draw_do_not(quick):
 
     assert max(score(1600, 0, hybrid), score(400, 1, again)) < 0.9
     assert score(400, 1, hybrid) > 0.97
+
+
+def test_a_table_that_no_model_suits_gets_a_bounded_search(monkeypatch):
+    rng, env = np.random.default_rng(0), np.arange(3000) % 3
+    z = rng.normal(size=(3000, 2)) + 2 * (env[:, None] == [1, 2])
+    z[:, 0] = 2 * (rng.random(3000) < np.where(env == 1, 0.85, 0.3))
+    x = np.tanh(z @ rng.normal(size=(2, 8)) / 2) + 0.02 * rng.normal(size=(3000, 8))
+    trained, train = [], scheduler.train_batch
+    monkeypatch.setattr(Budget, "of", lambda _: Budget(3))
+    monkeypatch.setattr(scheduler, "train_batch", lambda *a: trained.extend(a[0]) or train(*a))
+    model = CausalRepresentation(config=Config(steps=200), random_state=0).fit(x, env)
+    assert sum(run.plan.steps for run in trained) <= 600
+    assert "limit of training" in model.diagnostics_.model

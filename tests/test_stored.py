@@ -20,7 +20,7 @@ OWN = {"encoder": Normalised(), "method": own_method.recipe}
 
 def check_outputs(model, then):
     def close(found, name):
-        scale = np.abs(then[name]).max()
+        scale = np.nanmax(np.abs(then[name]))
         np.testing.assert_allclose(found, then[name], rtol=1e-3, atol=1e-5 * scale, err_msg=name)
 
     more = {}

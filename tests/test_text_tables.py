@@ -9,6 +9,7 @@ import pytest
 from reading import read, written
 
 from crl_jax.cli.labels import typed, typed_edges
+from crl_jax.data.environments import index_environments
 from crl_jax.io import covariates, delimited, readers
 from crl_jax.io.part import Wanted
 
@@ -397,7 +398,10 @@ def test_labels_that_are_not_needed_are_not_checked(tmp_path):
 def test_one_label_in_several_spellings(labels, control, expected, tmp_path):
     path = written(tmp_path, "env;a\n" + "".join(f"{label};1\n" for label in labels))
     env, found = typed([], np.array(read(path)[1], object), control)
-    assert (env.tolist(), found) == expected
+    assert (
+        env.tolist(),
+        index_environments(env.repeat(30), found, 30 * len(env)).labels[0],
+    ) == expected
 
 
 def test_edges_name_labels_as_the_file_does():

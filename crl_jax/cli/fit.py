@@ -81,7 +81,7 @@ def _keys(first: Part, wanted: Wanted, given: Given) -> dict[str, Any] | None:
 
 def _announce(given: Given, control: Any) -> None:
     if isinstance(control, list):
-        _say(f"Pooling {len(control):,} labels as the control.")
+        _say(f"Checking {len(control):,} labels to pool as the control.")
     if given.covariates is not None:
         kinds = (
             f"{name} ({f'{column.nunique():,} batches' if column.dtype == object else 'numeric'})"

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 
-from crl_jax.data.environments import Label
+from crl_jax.data.environments import Label, matching
 from crl_jax.io.columns import find_name
-from crl_jax.io.numerals import is_number, readings
+from crl_jax.io.numerals import readings
 from crl_jax.io.part import Part
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -31,8 +30,7 @@ def _matching(text: str, labels: list[str]) -> list[str]:
         return [found]
     if "," in text and (pieces := [piece.strip() for piece in text.split(",") if piece.strip()]):
         return [label for piece in pieces for label in _matching(piece, labels)]
-    # What matches nothing is kept, for the check of the design to name.
-    return sorted(label for label in labels if fnmatchcase(label, text)) or [text]
+    return list(map(str, matching(text, labels)))
 
 
 def _stored_as_text(part: Part) -> bool:
@@ -50,14 +48,9 @@ def typed(
     distinct = pd.unique(labels).tolist()
     named = list(dict.fromkeys(label for text in control for label in _matching(text, distinct)))
     found: list[Label] = list(named)
-    if all(map(_INTEGER.fullmatch, distinct)):
-        if not any(map(_stored_as_text, parts)):
-            labels = labels.astype(int)
-            found = [int(label) if _INTEGER.fullmatch(label) else label for label in named]
-        elif not found and "0" in distinct:
-            found = ["0"]
-    elif not found and all(map(is_number, distinct)) and (zero := _find("0", distinct)):
-        found = [zero]
+    if all(map(_INTEGER.fullmatch, distinct)) and not any(map(_stored_as_text, parts)):
+        labels = labels.astype(int)
+        found = [int(label) if _INTEGER.fullmatch(label) else label for label in named]
     return labels, found if len(found) > 1 else next(iter(found), None)
 
 

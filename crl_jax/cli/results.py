@@ -38,7 +38,7 @@ def _summary(model: CausalRepresentation, rows: int, edges: pd.DataFrame) -> dic
         **asdict(model.diagnostics_),
         "method": model.method,
         "control": fitted.labels[0],
-        "controls": control_labels(model.control),
+        "controls": control_labels(fitted.arguments["control"]),
         "rows": rows,
         "features": fitted.features,
         "covariates": {c["name"]: "batch" if "levels" in c else "numeric" for c in covariates},
@@ -90,6 +90,8 @@ def print_results(model: CausalRepresentation, folder: Path) -> None:
     found, graph = model.diagnostics_, model.graph_
     print(f"Verdict: {found.verdict}", *(f"  - {reason}" for reason in found.reasons), sep="\n")
     print("Claims:", ", ".join(f"{claim} {verdict}" for claim, verdict in found.claims.items()))
+    if len(pooled := control_labels(model._model.arguments["control"])) > 1:
+        print("Pooled as the control:", ", ".join(map(str, pooled)))
     if found.set_aside:
         print(f"Groups set aside for too few rows: {len(found.set_aside):,}. See effects.csv")
     print(f"{len(graph)} latents and {graph.size()} edges. See {folder / 'report.html'}")

@@ -1,7 +1,9 @@
 """Which row belongs to which environment, and which rows are held out."""
 
-from collections.abc import Container
+import re
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +14,10 @@ from crl_jax.support.spacing import spaced
 MIN_ROWS = 30
 MAX_ENVIRONMENTS = 50_000
 Label = str | int
+_ZERO, _NUMBER = (
+    re.compile(r"0([.,]0+)?([eE][-+]?0+)?"),
+    re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,12 @@ class Environments:
     def sizes(self) -> np.ndarray:
         return np.array([len(rows) for rows in self.rows])
 
+    def places(self, at: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Find the rows of the control's labels, and of the interventions, in the sorted `at`."""
+        parts = self.controls.values(), self.rows[1:]
+        controls, treated = ([np.searchsorted(at, rows) for rows in part] for part in parts)
+        return controls, treated
+
     def thinned(self, most: int) -> "Environments":
         """Return the same environments with at most `most` rows each, evenly spaced."""
         return self.with_rows([spaced(own, most) for own in self.rows])
@@ -52,6 +64,13 @@ class Environments:
         return replace(
             self, labels=list(groups), rows=list(groups.values()), aside=self.aside | aside
         )
+
+    def unpooled(self, labels: Collection[Label]) -> "Environments":
+        """Make interventions of these `labels` of the control."""
+        groups = dict(zip(self.labels[1:], self.rows[1:], strict=True)) | self.controls
+        kept = [label for label in self.controls if label not in labels]
+        found = _grouped(groups, kept)
+        return replace(found, aside=self.aside | found.aside)
 
     def split(
         self, fraction: float, rng: np.random.Generator
@@ -105,6 +124,22 @@ def control_labels(control: Any) -> list[Label]:
     return sorted(labels, key=str) if isinstance(control, set | frozenset) else labels
 
 
+def matching(name: Label, labels: Collection[Label]) -> list[Label]:
+    """Return the label `name`, or those that it is a pattern for. What matches nothing is kept."""
+    if name in labels or not isinstance(name, str) or set(name).isdisjoint("*?["):
+        return [name]
+    return sorted(label for label in labels if fnmatchcase(str(label), name)) or [name]
+
+
+def _zero(labels: list[Label], shown: str) -> Label:
+    """Return the label 0. Files may hold numbers as text."""
+    texts = [str(label) for label in labels]
+    zeros = [label for label, text in zip(labels, texts, strict=True) if _ZERO.fullmatch(text)]
+    if len(zeros) != 1 or not all(map(_NUMBER.fullmatch, texts)):
+        raise ValueError(f"Say which label is the control, with control=. The labels are {shown}.")
+    return zeros[0]
+
+
 def index_environments(env: Any, control: Any, n_rows: int) -> Environments:
     """Check the labels of `n_rows` rows, and group the rows by them."""
     if env is None:
@@ -117,16 +152,20 @@ def index_environments(env: Any, control: Any, n_rows: int) -> Environments:
             "Check that the labels name conditions, or merge some."
         )
     parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    groups, names = dict(zip(labels, parts, strict=True)), control_labels(control)
+    groups = dict(zip(labels, parts, strict=True))
+    given = [] if control is None else control_labels(control)
+    names = list(dict.fromkeys(label for name in given for label in matching(name, groups)))
     if len(labels) < 2 or set(labels) <= set(names):
         raise ValueError(
             f"There is a single environment, {shown}. A control and at least one intervention "
             "are needed."
         )
-    if control is None and 0 not in groups:
-        raise ValueError(f"Say which label is the control, with control=. The labels are {shown}.")
     if missing := [name for name in names if name not in groups]:
         raise ValueError(f"The control {missing[0]!r} is not among the labels: {shown}.")
+    return _grouped(groups, names or [_zero(labels, shown)])
+
+
+def _grouped(groups: dict[Label, np.ndarray], names: list[Label]) -> Environments:
     controls = {name: groups.pop(name) for name in names}
     pooled = np.sort(np.concatenate(list(controls.values())))
     aside = {label: len(groups[label]) for label in sorted(groups) if len(groups[label]) < MIN_ROWS}

@@ -20,10 +20,10 @@ _WHOLE_ROW = 0.1
 _COMPONENTS, _ROUNDS = 32, 12
 
 
-def is_code(values: np.ndarray) -> bool:
-    """Tell whether `values` (some,) are mostly one number, as -9999 is. Zero is a measurement."""
+def repeated_value(values: np.ndarray) -> float:
+    """Return the number that most of `values` (some,) are, or 0 if there is none."""
     middle = np.sort(values)[len(values) // 2]
-    return bool(middle != 0 and (values == middle).mean() > 0.5)
+    return float(middle) if (values == middle).mean() > 0.5 else 0.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Fences:
         reach: A value farther than this from it is wild. It is infinite where too few vary.
         scale, basis: To predict a cell from its row: a unit, and principal directions (features,
             some). They are None where the fit met no wild value, and then nothing is mended.
+        voids: A row that is wild as a whole has no latents. In a model of format 2 it has.
     """
 
     logged: bool
@@ -42,6 +43,7 @@ class Fences:
     reach: np.ndarray
     scale: np.ndarray | None = None
     basis: np.ndarray | None = None
+    voids: bool = True
 
     @classmethod
     def fit(cls, sample: np.ndarray, logged: bool) -> "Fences":
@@ -57,7 +59,7 @@ class Fences:
         for j in np.flatnonzero(gaps.any(1)).tolist():
             inner = gaps[j].argmax()
             far = values[j, np.abs(values[j] - centre[j]) > sizes[j, inner]]
-            if len(far) < _SECOND_MODE * n or is_code(far):
+            if len(far) < _SECOND_MODE * n or repeated_value(far):
                 last[j] = inner
         half, near, tail = (
             sizes[columns, first + (share * (last - first)).astype(int)].astype(float)
@@ -71,6 +73,11 @@ class Fences:
         """Map (rows, features) to the same shape, less the centre."""
         return _values(rows, self.logged) - self.centre
 
+    def raw(self, deviations: np.ndarray, column: int) -> np.ndarray:
+        """Undo `deviations` for some values of one column."""
+        values = deviations + self.centre[column]
+        return np.sign(values) * np.expm1(np.abs(values)) if self.logged else values
+
     def wild(self, rows: np.ndarray) -> np.ndarray:
         """Return (rows, features): true beyond the fences."""
         sizes = np.abs(self.deviations(rows))
@@ -79,6 +86,13 @@ class Fences:
     def is_whole(self, wild_cells: np.ndarray) -> np.ndarray:
         """Tell by their numbers of wild cells which rows are beyond mending."""
         return wild_cells > _WHOLE_ROW * np.isfinite(self.reach).sum()
+
+    def void(self, rows: np.ndarray, wild: np.ndarray) -> np.ndarray:
+        """Return (rows,): true for those without latents, given their `wild` cells."""
+        if self.basis is None and wild.any():
+            # No fitted row showed what is wild, and one just past the fences may be a long tail's.
+            wild = np.abs(self.deviations(rows)) / _GAP > self.reach
+        return self.is_whole(wild.sum(1)) & self.voids
 
     def mending(self, sample: np.ndarray) -> "Fences":
         """Learn from some rows (rows, features) how a cell follows from the others."""

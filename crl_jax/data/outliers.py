@@ -10,14 +10,14 @@ from scipy.special import bdtrc
 
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Environments
-from crl_jax.data.fences import Fences, is_code
+from crl_jax.data.fences import Fences, repeated_value
 from crl_jax.data.source import Source
-from crl_jax.data.within import codes_of
 
 _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 5000, 300, 2_000_000
-# Far values are a group's own where they are this share of its rows, and chance cannot explain it.
-_OWN_SHARE, _CHANCE = 0.1, 1e-6
-_RANGES = 20
+# Far values are a group's own where chance would gather them in no group. In the control or a
+# batch, they must also be this share of its rows.
+_OWN_SHARE, _CHANCE = 0.1, 1e-3
+_RANGES, _LARGE_CODE = 20, 9000
 
 
 class Outliers(NamedTuple):
@@ -33,15 +33,49 @@ class Outliers(NamedTuple):
     cells: np.ndarray
 
 
-def _groups(source: Source, environments: Environments) -> sparse.csr_array:
-    """Return (rows, groups): 1 where a row is in an environment or a batch."""
-    codes = codes_of(environments.rows, source.shape[0])
-    # The groups that were set aside count as one more.
-    codes[codes < 0] = len(environments.rows)
-    parts = [sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))]
-    if source.design is not None:
-        parts.append(sparse.csr_array(source.design == 1))
-    return sparse.hstack(parts, format="csr", dtype=float)
+class _Groups(NamedTuple):
+    """Sets of rows that may have far values of their own.
+
+    Attributes:
+        member: (rows, groups), 1 where a row is in the control, an intervention, any intervention,
+            one of the control's labels or a batch, in that order.
+        treated: (groups,), true for the interventions.
+    """
+
+    member: sparse.csr_array
+    treated: np.ndarray
+
+    @classmethod
+    def of(cls, source: Source, environments: Environments) -> "_Groups":
+        n, (control, *treated) = source.shape[0], environments.rows
+        # The groups that were set aside count too.
+        every = np.setdiff1d(np.arange(n), control)
+        sets = [control, *treated, every, *environments.controls.values()]
+        rows, ends = np.concatenate(sets), np.cumsum([0, *map(len, sets)])
+        parts = [sparse.csr_array((np.ones(len(rows)), rows, ends), (len(sets), n)).T]
+        if source.design is not None:
+            parts.append(sparse.csr_array(source.design == 1))
+        member = sparse.hstack(parts, format="csr", dtype=float)
+        return cls(member, np.isin(np.arange(member.shape[1]), range(1, len(treated) + 2)))
+
+    def gathered(self, rows: np.ndarray) -> np.ndarray:
+        """Return (rows,): true for those of the far `rows` that chance would not put in one group.
+
+        An intervention may act on few of its rows. Elsewhere, few far rows are a glitch.
+        """
+        member, sizes, n = self.member[rows], self.member.sum(0), self.member.shape[0]
+        counts = member.sum(0).astype(int)
+        chance = bdtrc(counts - 1, len(rows), sizes / n)
+        # Other interventions may share the effect, so the control alone is a measure too.
+        beside = bdtrc(counts - 1, counts + counts[0], sizes / (sizes + sizes[0]))
+        own = np.where(self.treated, np.minimum(chance, beside), chance) < _CHANCE / len(sizes)
+        return member @ (own & (self.treated | (counts > _OWN_SHARE * sizes))) > 0
+
+
+def _is_code(values: np.ndarray) -> bool:
+    """Tell a code for "missing", such as -99, 999 or 1e30, from a marker set to one level."""
+    value = repeated_value(values)
+    return value < 0 or value > _LARGE_CODE or set(f"{value:.4g}") <= set("9.")
 
 
 def _sample(source: Source) -> np.ndarray:
@@ -51,19 +85,12 @@ def _sample(source: Source) -> np.ndarray:
     return np.concatenate(list(source.blocks(rows)))
 
 
-def _widened(
-    fences: Fences, cells: np.ndarray, values: np.ndarray, groups: sparse.csr_array
-) -> Fences:
+def _widened(fences: Fences, cells: np.ndarray, values: np.ndarray, groups: _Groups) -> Fences:
     """Take in the wild `cells` (some, 2) that gather in a group, as a switched-on gene's do."""
-    reach, sizes, n = fences.reach.copy(), groups.sum(0), groups.shape[0]
-    order = np.argsort(cells[:, 1], kind="stable")
+    reach, order = fences.reach.copy(), np.argsort(cells[:, 1], kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(cells[order, 1])) + 1):
-        member, j = groups[cells[own, 0]], cells[own[0], 1]
-        counts = member.sum(0)
-        elsewhere = (len(own) - counts + 1) / (n - sizes + 1)
-        chance = bdtrc(counts - 1, sizes.astype(int), elsewhere)
-        theirs = own[member @ ((counts > _OWN_SHARE * sizes) & (chance < _CHANCE)) > 0]
-        if theirs.size and not is_code(values[theirs] + fences.centre[j]):
+        theirs, j = own[groups.gathered(cells[own, 0])], cells[own[0], 1]
+        if theirs.size and not _is_code(fences.raw(values[theirs], j)):
             far = np.abs(values[theirs])
             reach[j] = max(reach[j], 2 * min(far.max(), 10 * np.quantile(far, 0.9)))
     return replace(fences, reach=reach)
@@ -78,7 +105,10 @@ def find_wild_images(source: Source, environments: Environments) -> np.ndarray:
     if not usual.size:
         return np.zeros(0, int)
     centre, width = (usual.max() + usual.min()) / 2, np.ptp(usual)
-    return np.flatnonzero(np.abs(ends - centre).max(1) > _RANGES * width)
+    far = np.flatnonzero(np.abs(ends - centre).max(1) > _RANGES * width)
+    farthest = ends[far, np.abs(ends[far] - centre).argmax(1)]
+    theirs = _Groups.of(source, environments).gathered(far)
+    return far[~theirs] if theirs.any() and not _is_code(farthest[theirs]) else far
 
 
 def find_outliers(source: Source, environments: Environments, logged: bool) -> Outliers:
@@ -92,7 +122,7 @@ def find_outliers(source: Source, environments: Environments, logged: bool) -> O
             found.append(fences.deviations(block)[wild])
     cells, values = np.concatenate(places), np.concatenate(found)
     if len(cells):
-        fences = _widened(fences, cells, values, _groups(source, environments))
+        fences = _widened(fences, cells, values, _Groups.of(source, environments))
         cells = cells[np.abs(values) > fences.reach[cells[:, 1]]]
     if len(cells):
         fences = fences.mending(sample)

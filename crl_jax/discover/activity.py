@@ -11,12 +11,15 @@ from crl_jax.discover.targets import Changes
 from crl_jax.metrics import area_under_curve
 
 
-def separation(seen: Moments, held: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def separation(
+    seen: Moments, held: Sequence[np.ndarray], rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Tell each intervention from the control, by its best one-node change in the training rows.
 
     Args:
         seen: Of the training rows.
         held: The held-out rows (rows, k) of each environment.
+        rows: (environments,), what those are worth in independent ones.
 
     Returns:
         Each one's area under the ROC curve, and that area's distance from chance in standard
@@ -33,7 +36,7 @@ def separation(seen: Moments, held: Sequence[np.ndarray]) -> tuple[np.ndarray, n
         axes = np.array([old[e], new[e]]) @ whitener
         pairs = ((h - seen.mean[0]) @ axes.T - [0, centre[e]] for h in (own, held[0]))
         areas[e] = area_under_curve(*(y[:, 0] ** 2 - y[:, 1] ** 2 for y in pairs))
-    m, n = np.array([len(own) for own in held[1:]]), len(held[0])
+    m, n = rows[1:], rows[0]
     return areas, (areas - 0.5) / np.sqrt((m + n + 1) / (12 * m * n))
 
 

@@ -5,6 +5,7 @@ own scatter predicts, and its law under no effect is fitted to splits of the con
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,14 @@ from scipy.special import fdtrc, stdtr
 
 from crl_jax.data.environments import Environments
 from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
+from crl_jax.discover.dependence import by_memory, inflation
 from crl_jax.discover.moments import Moments
+from crl_jax.discover.precision import CountingNoise
 
 _BUNDLES, _SPLITS = 512, 1000
 _SPREAD_DIMENSIONS = 8
+# The share by which the model of counting noise may be off.
+_NOISE_ERROR = 0.12
 
 
 class Bundles:
@@ -35,7 +40,7 @@ class Bundles:
         self.label = np.arange(len(split)).repeat([len(part) for part in split])
         self.count, self.codes = len(self.label), codes_of(groups, n_rows)
         self.sizes = np.array([len(rows) for rows in groups], float)
-        self.design, self.within = design, None
+        self.design, self.within, self.environments = design, None, environments
         self.leverage = np.zeros(len(environments.rows) - 1)
         if design is not None:
             self.within = Within(design, environments.rows)
@@ -70,12 +75,25 @@ class _Null(NamedTuple):
 
 
 class Tally:
-    """The sums of `m` features over each bundle, from which the covariates are removed."""
+    """The sums of `m` features over each bundle, from which the covariates are removed.
+
+    Attributes:
+        inflation: (environments, m or 1), of the variance of a mean, by dependent rows.
+        excess: (interventions, m), the variance that each one's depth adds to the control's.
+    """
 
     def __init__(self, bundles: Bundles, m: int) -> None:
-        self.bundles = bundles
+        self.bundles, self.inflation = bundles, np.ones((len(bundles.leverage) + 1, 1))
+        self.excess: np.ndarray | float = 0.0
         self._sums, self._squares = np.zeros((2, len(bundles.sizes), m))
         self._products = None if bundles.design is None else np.zeros((bundles.design.shape[1], m))
+
+    @classmethod
+    def of(cls, bundles: Bundles, at: np.ndarray, features: np.ndarray) -> "Tally":
+        """Count the `features` (rows, m) of all the rows, which are numbered `at`."""
+        tally = cls(bundles, features.shape[1]).add(at, features)
+        tally.inflation = inflation(features, *bundles.environments.places(at))
+        return tally
 
     def add(self, at: np.ndarray, features: np.ndarray) -> "Tally":
         """Count the `features` (rows, m) of the rows numbered `at`."""
@@ -97,6 +115,11 @@ class Tally:
         sums, squares = map(self.bundles.merged, (self._sums, self._squares))
         return np.maximum(squares - sums**2 / n, 1e-12) / (n - 1)
 
+    def _widening(self) -> np.ndarray:
+        """Return (interventions, m or 1): the inflation of a difference from the control."""
+        own = 1 / self.bundles.sizes[self.bundles.count :, None] / self.bundles.errors[:, None]
+        return own * self.inflation[1:] + (1 - own) * self.inflation[0]
+
     def shifts(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each intervention's difference from the control, and its standard error.
 
@@ -107,8 +130,8 @@ class Tally:
             self.bundles.merged(self._adjusted()) / self.bundles.merged(self.bundles.sizes)[:, None]
         )
         variance = self._variances()
-        errors = np.maximum(variance[1:], variance[0]) * self.bundles.errors[:, None]
-        return means[1:] - means[0], np.sqrt(errors)
+        errors = np.maximum(variance[1:], variance[0] + self.excess) * self.bundles.errors[:, None]
+        return means[1:] - means[0], np.sqrt(errors * self._widening())
 
     def any_feature(self) -> np.ndarray:
         """Return (interventions,): the p-value of the feature that differs most."""
@@ -117,16 +140,20 @@ class Tally:
         largest = np.abs(shifts / errors).max(1) / self._null().mean ** 0.5
         return np.minimum(2 * shifts.shape[1] * stdtr(np.minimum(n[1:], n[0]) - 1, -largest), 1)
 
-    def all_features(self) -> np.ndarray:
-        """Return (interventions,): the p-value of the whole difference."""
+    def all_features(self, slack: np.ndarray | float = 0.0) -> np.ndarray:
+        """Return (interventions,): the p-value of the whole difference.
+
+        Args:
+            slack: (interventions,), a squared difference that may be there without an effect.
+        """
         n, scatter = self.bundles.merged(self.bundles.sizes), self._variances().sum(1)
         # A small group that misses a skewed feature's tail has both a low mean and a low scatter.
         own, shared = np.maximum(scatter[1:], scatter[0]) / n[1:], scatter[0] / n[0]
-        expected = own + shared + scatter[0] * self.bundles.leverage
+        expected = own + shared + scatter[0] * self.bundles.leverage + slack
         null = self._null()
         # Welch's degrees of freedom, for the error of the scatter itself.
         rows = (own + shared) ** 2 / (own**2 / (n[1:] - 1) + shared**2 / (n[0] - 1))
-        statistic = (self.shifts()[0] ** 2).sum(1) / expected
+        statistic = (self.shifts()[0] ** 2 / self._widening()).sum(1) / expected
         matched = 1 + (statistic / null.mean - 1) / null.sd * (2 / null.freedom) ** 0.5
         return fdtrc(null.freedom, min(null.freedom, 20) * rows, matched.clip(0))
 
@@ -134,51 +161,81 @@ class Tally:
         bundles, count = self.bundles, self.bundles.count
         sizes, sums = bundles.sizes[:count], self._adjusted()[:count]
         centred = sums - np.outer(sizes, sums.sum(0) / sizes.sum())
-        gram = centred @ centred.T
 
-        def statistics(splits: np.ndarray) -> np.ndarray:
+        def statistics(splits: np.ndarray, sums: np.ndarray) -> np.ndarray:
             n = splits @ sizes
-            return (splits @ gram * splits).sum(1) / (n * (1 - n / sizes.sum())) + 1e-300
+            return (splits @ (sums @ sums.T) * splits).sum(1) / (n * (1 - n / sizes.sum())) + 1e-300
 
-        random = statistics(bundles.splits)
+        random = statistics(bundles.splits, centred)
         sd = max((random / random.mean()).std(), (2 / sums.shape[1]) ** 0.5)
         skew = max((((random / random.mean() - 1) / sd) ** 3).mean(), 2 * sd)
         # Guides that do nothing may still differ by more than random splits do.
         labelled = (bundles.label == np.unique(bundles.label)[:, None]).astype(float)
         if len(labelled) < 3:
             return _Null(1.0, sd, 8 / skew**2)
-        ratios = statistics(labelled) / random.mean()
+        ratios = statistics(labelled, centred / self.inflation[0] ** 0.5) / random.mean()
         return _Null(max(np.minimum(ratios, 3 * np.median(ratios)).mean(), 1.0), sd, 8 / skew**2)
 
 
-def _tempered(x: np.ndarray) -> np.ndarray:
-    """Pull in the rows of (rows, m) that lie far out, so that a few cannot decide a test."""
+def _tempered(x: np.ndarray, at: np.ndarray, noise: CountingNoise | None) -> np.ndarray:
+    """Pull in the far rows of white `x` (rows, m), so that a few cannot decide a test."""
     length = np.sqrt(np.einsum("ij,ij->i", x, x))
+    if noise is not None:
+        # A shallow row is not far out for being noisy.
+        own = noise.totals()[noise.levels[at]]
+        length /= np.sqrt(own + max(x.shape[1] - own.mean(), 0.1 * x.shape[1])).astype(x.dtype)
     return x * np.minimum(np.quantile(length, 0.99) / np.maximum(length, 1e-30), 1)[:, None]
 
 
-def _white(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Centre (rows, m), and give it the identity as its covariance within groups."""
+def whitener(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return (m, m) that gives `x` (rows, m) the identity as its covariance within groups."""
     x, sums = x - x.mean(0), np.zeros((codes.max() + 1, x.shape[1]))
     add_by_code(sums, codes, x)
     within = x.T @ x - sums.T @ (sums / np.maximum(np.bincount(codes), 1)[:, None])
     values, vectors = np.linalg.eigh(within / len(x))
     roots = np.sqrt(np.maximum(values, 1e-6 * values[-1]) + 1e-30)
-    return x @ (vectors / roots @ vectors.T).astype(x.dtype)
+    return (vectors / roots @ vectors.T).astype(x.dtype)
 
 
-def moment_tests(bundles: Bundles, at: np.ndarray, h: np.ndarray) -> list[np.ndarray]:
+def moment_tests(
+    bundles: Bundles, at: np.ndarray, h: np.ndarray, noise: CountingNoise | None = None
+) -> list[np.ndarray]:
     """Return p-values (interventions,) of a change in the mean, and of one in the covariance.
 
     Args:
         h: (rows, k), of the rows numbered `at`. The direction that varies most comes first.
+        noise: Of `h`. What it adds to a covariance is no effect.
     """
-    white = _white(h, np.maximum(bundles.codes[at] - bundles.count + 1, 0))
-    few, mean = white[:, :_SPREAD_DIMENSIONS], Tally(bundles, h.shape[1]).add(at, _tempered(white))
+    turn = whitener(h, np.maximum(bundles.codes[at] - bundles.count + 1, 0))
+    h, groups = h - h.mean(0), list(chain(*bundles.environments.places(at)))
+
+    def along(axes: np.ndarray) -> tuple[np.ndarray, CountingNoise | None]:
+        axes = axes @ by_memory(h @ axes, groups)
+        own = noise and noise.times(axes)
+        return _tempered(h @ axes, at, own), own
+
+    (white, _), (few, own) = along(turn), along(turn[:, :_SPREAD_DIMENSIONS])
     i, j = np.triu_indices(few.shape[1])
-    few = _tempered(few)
-    products = (few[:, i] * few[:, j] - (i == j)) * np.where(i == j, 0.5**0.5, 1).astype(h.dtype)
-    return [mean.all_features(), Tally(bundles, len(i)).add(at, products).all_features()]
+    weights = np.where(i == j, 0.5**0.5, 1).astype(h.dtype)
+    products, slack = (few[:, i] * few[:, j] - (i == j)) * weights, 0.0
+    if own:
+        usual = own.covariances()[:, i, j].astype(h.dtype) * weights
+        products -= usual[own.levels[at]]
+        slack = ((_NOISE_ERROR * own.mixes(bundles.environments.rows)[1:] @ usual) ** 2).sum(1)
+    means, spreads = (Tally.of(bundles, at, x) for x in (white, products))
+    return [means.all_features(), spreads.all_features(slack)]
+
+
+def row_worth(
+    h: np.ndarray, controls: Sequence[np.ndarray], treated: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Return (environments,): what a row of `h` (rows, k) is worth in independent ones, typically.
+
+    The other arguments are those of `inflation`.
+    """
+    groups = [*controls, *treated]
+    white = h @ whitener(h, codes_of(groups, len(h)))
+    return 1 / np.median(inflation(white @ by_memory(white, groups), controls, treated), 1)
 
 
 def combined(tests: Sequence[np.ndarray]) -> np.ndarray:

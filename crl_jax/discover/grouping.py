@@ -85,13 +85,20 @@ def _group_shifts(
     groups: list[np.ndarray] = []
     directions, turned = np.zeros((0, k)), np.zeros(0)
 
+    def moves(which: np.ndarray) -> np.ndarray:
+        """Return (which, groups): true beyond the error that the nearest of them may catch."""
+        bound = chdtri(1, 0.002 / len(groups)) * shifts.errors[which, None]
+        return (shifts.vectors[which] @ directions.T) ** 2 > bound
+
     def apart() -> np.ndarray:
         """Mark the founders that clearly lie beside every group's direction."""
         if not groups:
             return np.ones(len(firm), bool)
         vectors, errors = shifts.vectors[firm], shifts.errors[firm, None]
         along = (vectors @ directions.T) ** 2
-        beside = (vectors**2).sum(1, keepdims=True) - along * (1 + np.minimum(turned, 1))
+        # What it may have along a direction by chance is no reason to wait for a place there.
+        taken = along * (1 + np.minimum(turned, 1)) * moves(firm)
+        beside = (vectors**2).sum(1, keepdims=True) - taken
         clear = beside > chdtri(max(k - 1, 1), 0.01 / len(firm)) * errors
         return (clear & (_cosines(shifts, directions, turned)[firm] < ALIKE)).all(1)
 
@@ -129,16 +136,15 @@ def _group_shifts(
     along = np.abs(shifts.vectors @ directions.T)
     nearest, everyone = along.argmax(1), np.arange(len(along))
     fit = _cosines(shifts, directions, turned)[everyone, nearest]
-    # The nearest of several directions catches some error by chance.
-    moved = along.max(1) ** 2 > chdtri(1, 0.002 / len(groups)) * shifts.errors
+    moved = moves(everyone)[everyone, nearest]
     placed = (founders & (moved | ~moved[founders].any())) | (joiners & moved & (fit > ALIKE))
     return _numbered(np.where(placed, nearest, -1), directions, fit)
 
 
-def _shifts_of(white: Moments, errors: np.ndarray) -> tuple[Shifts, np.ndarray]:
+def _shifts_of(white: Moments, errors: np.ndarray, varies: np.ndarray) -> tuple[Shifts, np.ndarray]:
     """Take each mean, or where that hardly moves, the direction whose variance changes most.
 
-    Also return (interventions,): true for the latter.
+    Also return (interventions,): true for the latter, which must be among `varies`.
     """
     mean, k = white.mean[1:], white.mean.shape[1]
     values, vectors = np.linalg.eigh(white.cov[1:])
@@ -146,6 +152,7 @@ def _shifts_of(white: Moments, errors: np.ndarray) -> tuple[Shifts, np.ndarray]:
     changed = np.take_along_axis(vectors, excess.argmax(1)[:, None, None], 2)[..., 0]
     spread, moved = changed * excess.max(1, keepdims=True).clip(0), (mean**2).sum(1)
     still = (moved < 2 * chdtri(k, 0.001) * errors) & ((spread**2).sum(1) > 4 * moved)
+    still &= varies
     return Shifts(np.where(still[:, None], spread, mean), errors), still
 
 
@@ -180,7 +187,8 @@ def group_interventions(
     founders: np.ndarray,
     joiners: np.ndarray,
     n_latents: int | None = None,
-) -> tuple[Grouping, np.ndarray]:
+    varies: np.ndarray | None = None,
+) -> tuple[Grouping, np.ndarray, np.ndarray]:
     """Group the interventions that act alike.
 
     Args:
@@ -189,14 +197,16 @@ def group_interventions(
         founders: (interventions,), true for those that may start a group. At least one is.
         joiners: (interventions,), true for those that may join one.
         n_latents: The number of groups, if there are as many founders. None finds it.
+        varies: (interventions,), true where a test found a change of covariance, if one was made.
 
     Returns:
-        The groups, and each intervention's own direction (interventions, k).
+        The groups, each intervention's own direction (interventions, k), and (interventions,): true
+        where that is the direction of a variance, and not of its mean.
     """
-    (shifts, still), k = _shifts_of(white, errors), white.mean.shape[1]
+    varies, k = founders if varies is None else founders & varies, white.mean.shape[1]
+    shifts, still = _shifts_of(white, errors, varies)
     found = _group_shifts(shifts, founders, joiners, min(n_latents or k, k), n_latents is not None)
-    still &= founders
     if still.any():
         found = _merged(white, found, still, n_latents and len(found.directions))
     shared = found.directions[found.targets]
-    return found, np.where(still[:, None], shared, shifts.turned(shared))
+    return found, np.where(still[:, None], shared, shifts.turned(shared)), still

@@ -1,10 +1,12 @@
 """Targets, responders, latents and graph, from scores whose noise is standard normal."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from crl_jax.discover import effects
+from crl_jax.discover.agreement import FeatureShifts, agreeing
 from crl_jax.discover.crosstalk import Crosstalk
 from crl_jax.discover.grouping import Grouping, group_interventions
 from crl_jax.discover.mechanisms import Mechanisms
@@ -13,6 +15,22 @@ from crl_jax.discover.noisy_graph import NoisyGraph, read_noisy_graph
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.responders import Responses, find_responses, responding
 from crl_jax.discover.structure import Structure, oriented
+
+
+class Tests(NamedTuple):
+    """What is known of each intervention before its scores are read. Arrays are (interventions,).
+
+    Attributes:
+        p_values: That it has no effect.
+        varies: It clearly changes the covariance.
+        errors: The variance of its mean shift, in units of a row's.
+        shifts: If the scores are linear in the features.
+    """
+
+    p_values: np.ndarray
+    varies: np.ndarray
+    errors: np.ndarray
+    shifts: FeatureShifts | None
 
 
 @dataclass(frozen=True)
@@ -105,14 +123,22 @@ def with_graph(
     )
 
 
-def read_noisy(reading: Reading, p_values: np.ndarray, errors: np.ndarray) -> NoisyReading:
-    """Read the scores `reading.groups`. Both arrays are (interventions,), as in `effects`."""
-    moments, white = reading.moments, reading.moments.whitened()
+def read_noisy(reading: Reading, tests: Tests) -> NoisyReading:
+    """Read the scores `reading.groups`."""
+    moments, white, (p_values, varies, errors, shifts) = (
+        reading.moments,
+        reading.moments.whitened(),
+        tests,
+    )
     # The latents asked for must come from somewhere, so the clearest interventions count.
     founders, strength = effects.certain(p_values), white.divergence()[1:] / errors
     founders[np.lexsort((-strength, p_values))[: reading.n_latents or 1]] = True
     joiners = effects.q_values(p_values) < 0.05
-    grouping, directions = group_interventions(white, errors, founders, joiners, reading.n_latents)
+    grouping, directions, still = group_interventions(
+        white, errors, founders, joiners, reading.n_latents, varies
+    )
+    if shifts is not None:
+        grouping = agreeing(grouping, white, shifts, ~still)
 
     whitener = reading.whitener.astype(np.float32)
     whites = [(h - moments.mean[0].astype(np.float32)) @ whitener for h in reading.groups[1:]]

@@ -9,6 +9,7 @@ import numpy as np
 from crl_jax.discover.crosstalk import overlapping
 from crl_jax.discover.grouping import Grouping
 from crl_jax.discover.moments import Moments, unit
+from crl_jax.discover.precision import Precision
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.stability import share_of_kept_edges
 from crl_jax.discover.structure import Structure, structure_of_targets
@@ -55,10 +56,12 @@ def _pooled(reading: Reading, grouping: Grouping, weights: Sequence[np.ndarray])
     """Return the control's moments, then those of each latent's responders as one environment."""
     (size, mean, cov), d = (part[0] for part in reading.moments), len(grouping.directions)
     rows, shifts, scatter = np.zeros(d), np.zeros((d, len(mean))), np.zeros((d, *cov.shape))
-    for j, h, w in zip(grouping.targets, reading.groups[1:], weights, strict=True):
-        if j >= 0 and (n := w.sum()) > 2:
-            centre = w @ h / n
-            scatter[j] += (h - centre).T * w @ (h - centre)
+    worth, shrink = reading.precision or Precision(np.ones(len(reading.groups)))
+    for e, (j, w) in enumerate(zip(grouping.targets, weights, strict=True), 1):
+        if j >= 0 and (n := (w := w * worth[e]).sum()) > 2:
+            centre = w @ (h := reading.groups[e]) / n
+            own = (h - centre).T * w @ (h - centre)
+            scatter[j] += own if shrink is None else shrink[e] @ own @ shrink[e].T
             side = np.sign((centre - mean) @ reading.whitener @ grouping.directions[j])
             shifts[j] += (n - 1) * side * (centre - mean)
             rows[j] += n - 1

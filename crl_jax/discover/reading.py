@@ -9,6 +9,7 @@ import numpy as np
 
 from crl_jax.config import Config
 from crl_jax.discover.moments import Moments, unit
+from crl_jax.discover.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Reading:
         n_latents: None where it is to be found.
         intervention: "perfect" or "imperfect".
         signal: (k, k), the share of the whitened representation that is not error, if known.
+        precision: By which `moments` allow for dependent rows and for depth, if they do.
     """
 
     groups: Sequence[np.ndarray]
@@ -33,10 +35,11 @@ class Reading:
     intervention: str = "perfect"
     config: Config = field(default_factory=Config)
     signal: np.ndarray | None = None
+    precision: Precision | None = None
 
     def of_rows(self, groups: Sequence[np.ndarray]) -> "Reading":
         """Return the same reading of other rows."""
-        return replace(self, groups=groups, moments=Moments.of(groups))
+        return replace(self, groups=groups, moments=Moments.of(groups), precision=None)
 
     @cached_property
     def whitener(self) -> np.ndarray:

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from crl_jax.discover import activity, effects
+from crl_jax.discover.dependence import DEPENDENT
 from crl_jax.discover.error import TANGENT_ROWS, signal_share
-from crl_jax.discover.moments import Moments
+from crl_jax.discover.moments import unit
+from crl_jax.discover.precision import Precision
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.task import Task
@@ -34,6 +36,7 @@ class Attempt:
         contrast: The held-out cross-entropy between environments.
         p_values: (interventions,), that each has no effect.
         reliability: (d,), if it was measured.
+        worth: (environments,), of a row, in independent ones.
     """
 
     network: Network
@@ -45,6 +48,7 @@ class Attempt:
     contrast: float
     p_values: np.ndarray
     reliability: np.ndarray | None
+    worth: np.ndarray
 
     @property
     def architecture(self) -> Architecture:
@@ -72,10 +76,19 @@ def examine(
         fit: Gives the latent model, in place of the one that the recipe's read-out leads to.
     """
     params, read = trained.params, task.recipe.read
-    seen, held = task.represent(network, params)
-    seen_moments = Moments.of(seen)
-    areas, distances = activity.separation(seen_moments, held)
+    seen, held = task.split(encoded := task.encode(network, params))
+    worth = task.row_worth(encoded)
+    # Products of dependent rows forget twice as fast as the rows do.
+    precision = Precision(2 * worth / (1 + worth**2))
+    seen_moments, rows = precision.moments(seen), np.array([len(h) for h in encoded])
+    # Held-out rows lie apart, but share the error of the recording that they are from.
+    held_rows = 1 / (1 / np.array([len(h) for h in held]) + (1 / worth - 1) / rows)
+    areas, distances = activity.separation(seen_moments, held, held_rows)
     p_values = activity.p_values(distances, task.probe and task.probe.p_values)
+    # A network can tell shallow rows by their noise, and held-out rows of a recording by their
+    # neighbours. The probe allows for both.
+    if task.probe and (task.arguments["normalize"] == "counts" or worth.min() < DEPENDENT):
+        p_values = task.probe.p_values
     active = effects.certain(p_values)
     # The latents asked for must come from somewhere, so the clearest interventions count.
     assumed = active.copy()
@@ -83,7 +96,7 @@ def examine(
 
     groups = [np.concatenate(pair) for pair in zip(seen, held, strict=True)]
     choices = task.n_latents, task.arguments["intervention"], task.config
-    reading = Reading(groups, Moments.of(groups), params, assumed, *choices)
+    reading = Reading(groups, precision.moments(groups), params, assumed, *choices)
     rebuilt = _rebuild(task, network, params)
     if rebuilt is not None and task.recipe.searches:
         h = spaced(rebuilt.h, TANGENT_ROWS)
@@ -102,7 +115,7 @@ def examine(
     error, missing, steadiness = _decoder_checks(task, network, reading, structure, rebuilt)
     evidence = Evidence(
         rows=reading.moments.size,
-        held_rows=np.array([len(h) for h in held]),
+        held_rows=held_rows,
         active=active,
         blurred=(structure.targets >= 0) & structure.crosstalk.blurred[structure.targets],
         separation=areas,
@@ -117,9 +130,11 @@ def examine(
         held=wide.equations.held.sum(1) > 0 if wide else None,
         wider=wide.departures if wide else (),
     )
-    return Attempt(
-        network, trained, reading, latents, held, evidence, float(contrast), p_values, steadiness
-    )
+    if steadiness is not None and (blurred := structure.crosstalk.blurred).any():
+        directions = unit(reading.whitened(structure.unmixing[: structure.d][blurred]))
+        steadiness[blurred] *= reliability.limit(directions)
+    measured = float(contrast), p_values, steadiness, worth
+    return Attempt(network, trained, reading, latents, held, evidence, *measured)
 
 
 def _rebuild(task: Task, network: Network, params: Params) -> _Rebuilt | None:

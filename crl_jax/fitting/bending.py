@@ -63,6 +63,9 @@ def bend(search: Search, start: Attempt) -> Steps[Attempt | None]:
     curved = shaped = np.full(k, task.arguments["mechanisms"] != "linear")
     settled = False
     for _ in range(_ROUNDS):
+        # A user who asked for curves gets them, whatever came before.
+        if not task.budget.spend(1) and (best or task.arguments["mechanisms"] != "nonlinear"):
+            break
         allowed = skeleton.allowed if settled else ~np.eye(k, dtype=bool) & skeleton.hits.any(0)
         freedom = {"allowed": allowed, "curved": curved, "shaped": shaped}
         if (trained := (yield from train_ordered(search, start, skeleton, held, freedom))) is None:

@@ -22,7 +22,7 @@ from crl_jax.fitting.wide_runs import first_equations
 from crl_jax.latents import AdditiveNoise
 from crl_jax.methods.base import Hyper, Params
 from crl_jax.methods.wide import OrderedFlow
-from crl_jax.support.compilation import as_key, compiler_options, key_data
+from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 from crl_jax.verdict.checks import misfit
 
 # The nats a row that curves must gain at the average node: to be tried, and then to be kept.
@@ -54,6 +54,7 @@ def _program(k: int, interventions: int) -> Callable[..., jax.Array]:
     return jax.jit(run, compiler_options=compiler_options())
 
 
+@single_precision()
 def _trained(reading: Reading, skeleton: Skeleton, seed: tuple[int, int]) -> Skeleton:
     """Fit the nodes by likelihood, together with curved mechanisms that need no order."""
     z, k = skeleton.nodes(reading.groups), len(skeleton.origin)

@@ -8,6 +8,7 @@ from scipy.special import chdtrc, chndtr
 from crl_jax.data.parts import Parts
 from crl_jax.discover import effects
 from crl_jax.discover.moments import Moments
+from crl_jax.discover.precision import Precision
 from crl_jax.fitting.task import Task
 from crl_jax.latents import AdditiveNoise
 from crl_jax.latents.combined import Combined
@@ -30,7 +31,8 @@ def without_derived(task: Task) -> Task:
 def _moments(task: Task, model: Model) -> Moments:
     rows = task.some_rows()
     h = np.concatenate([model.network.encode(model.params, x) for _, x in task.feed.stream(rows)])
-    return Moments.of([h[np.searchsorted(rows, own)] for own in task.environments.rows])
+    precision = Precision(effects.row_worth(h, *task.environments.places(rows)))
+    return precision.moments([h[np.searchsorted(rows, own)] for own in task.environments.rows])
 
 
 def _extended(parts: Parts, task: Task, model: Model, moments: Moments) -> Model:
@@ -39,17 +41,19 @@ def _extended(parts: Parts, task: Task, model: Model, moments: Moments) -> Model
     assert summary is not None
     members = np.eye(len(fitted), dtype=bool)
     members[~fitted] = parts.members[~fitted] @ members[parts.alone]
-    latents = Combined(model.latents, members[:, fitted], summary.responding, summary.effect)
+    latents = Combined(model.latents, members[:, fitted], model.shares, summary.effect)
     # No fit has seen these rows, so their means can be tested as they are.
     white = moments.whitened()
-    shift = (white.mean[1:] ** 2).sum(1) / (1 / white.size[1:] + 1 / white.size[0])
+    # Shallow rows scatter more than the control's.
+    scatter = white.cov[1:].diagonal(0, 1, 2).mean(1).clip(1)
+    shift = (white.mean[1:] ** 2).sum(1) / (scatter / white.size[1:] + 1 / white.size[0])
     q_value = effects.q_values(chdtrc(white.mean.shape[1], shift))
     q_value[fitted] = summary.q_value
     summary = summary._replace(
         rows=task.environments.sizes[1:],
         effect=effects.sizes(moments),
         q_value=q_value,
-        responding=latents.responding,
+        responding=np.where(latents.structure.targets >= 0, latents.responding, np.nan),
     )
     return replace(model, labels=task.labels, latents=latents, summary=summary)
 

@@ -97,8 +97,9 @@ def held_out_scores(
     """
     held = list(map(np.isin, task.environments.rows, task.feed.held))
     groups = list(zip(factoring.groups, held, strict=True))
-    errors = factoring.errors / np.array([1 - out.mean() for out in held[1:]])
-    found = read(task, replace(factoring, errors=errors), [h[~out] for h, out in groups])
+    errors = factoring.tests.errors / np.array([1 - out.mean() for out in held[1:]])
+    fewer = replace(factoring, tests=factoring.tests._replace(errors=errors))
+    found = read(task, fewer, [h[~out] for h, out in groups])
     control, *treated = (h[out] for h, out in groups)
     latents, sizes = Noisy(found.structure, found.responses), [len(treated[e]) for e in tested]
     # Without a few escapers, one odd row could outweigh all others.
@@ -156,7 +157,12 @@ def challenge(
     sizes = task.shape, k, task.interventions, plan.hidden, plan.decoder_hidden
     network = network_of(task.recipe.build, Architecture(task.recipe.name, "curves", *sizes))
 
-    rival = replace(factoring, groups=_encode(task, network, params))
+    rival = replace(
+        factoring,
+        groups=_encode(task, network, params),
+        tests=factoring.tests._replace(shifts=None),
+        precision=factoring.precision._replace(shrink=None),
+    )
     gain, error = _gain(task, rival, factoring, read, np.flatnonzero(linear.evidence.active))
     outcome = f"{gain:+.4f} ± {error:.4f} nats a row"
     if not gain > _MARGIN * error:

@@ -54,14 +54,15 @@ def _with_features(task: Task) -> Task:
     return replace(task, feed=Feed(feed.source, observation, adjustment, *split))
 
 
-def _reading(task: Task, groups: list[np.ndarray]) -> Reading:
-    choices = task.n_latents, task.arguments["intervention"], task.config
-    return Reading(groups, Moments.of(groups), None, None, *choices)
+def _reading(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> Reading:
+    choices, precision = (task.n_latents, task.arguments["intervention"]), factoring.precision
+    moments = precision.moments(groups)
+    return Reading(groups, moments, None, None, *choices, task.config, precision=precision)
 
 
 def read_scores(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> NoisyReading:
     """Read each environment's scores (rows, k), whose noise is standard normal."""
-    return read_noisy(_reading(task, groups), factoring.p_values, factoring.errors)
+    return read_noisy(_reading(task, factoring, groups), factoring.tests)
 
 
 def _wall(structure: Structure, groups: list[np.ndarray]) -> fold.Wall | None:
@@ -78,14 +79,15 @@ def _result(
     curves: AdditiveNoise | None = None,
 ) -> Result:
     groups, k = factoring.groups, len(factoring.loadings)
-    found, moments = found or read_scores(task, factoring, groups), Moments.of(groups)
+    found = found or read_scores(task, factoring, groups)
+    moments = factoring.precision.moments(groups)
     structure, control = found.structure, groups[0][:20_000]
     z = structure.latents(control)
     white = (z - z.mean(0)) @ Moments.of([z]).whitener()
-    active = effects.q_values(factoring.p_values) < 0.05
+    active = effects.q_values(factoring.tests.p_values) < 0.05
     evidence = NoisyEvidence(
         active=active,
-        certain=effects.certain(factoring.p_values),
+        certain=effects.certain(factoring.tests.p_values),
         targets=structure.targets,
         fit=found.grouping.fit,
         names=names_of(task, structure, moments),
@@ -102,12 +104,13 @@ def _result(
         trained=Trained({"scores": factoring.weights, "loadings": factoring.loadings}, {}),
         latents=Noisy(structure, found.responses, curves),
         moments=moments,
-        p_values=factoring.p_values,
+        p_values=factoring.tests.p_values,
         shares=found.responses.share,
         reliability=found.reliability,
         stability=found.graph.stability * found.graph.claimed,
         evidence=evidence,
         choice=choice,
+        worth=factoring.worth,
     )
 
 
@@ -142,7 +145,7 @@ def fit_noisy(task: Task) -> NoisyFit | None:
         and (bent := bend_scores(task, factoring.groups, scores))
     ):
         curves, graph, targets = bent
-        scores = with_graph(_reading(task, factoring.groups), scores, graph, targets)
+        scores = with_graph(_reading(task, factoring, factoring.groups), scores, graph, targets)
         choice = f"{result.choice} Its mechanisms are curved, which predicts held-out rows better."
         result = _result(task, factoring, choice, scores, curves)
     return NoisyFit(task, result, final)

@@ -91,6 +91,8 @@ def _fit_networks(whole: Task) -> Steps[Result]:
         fit = partial(AdditiveNoise.fit, read=task.recipe.read)
         best = examine(task, best.network, best.trained, fit)
 
+    if task.budget.refused:
+        account += " The search for a better model was ended at its limit of training."
     structure, stability, agreements = _across_restarts(task, best, others)
     return Result(
         network=best.network,
@@ -102,7 +104,8 @@ def _fit_networks(whole: Task) -> Steps[Result]:
         reliability=best.reliability,
         stability=stability,
         evidence=scrutinised(task, best, structure),
-        choice=f"{choice}. {account}".strip(),
+        choice=f"{choice}. {account.strip()}".strip(),
+        worth=best.worth,
         reach=find_reach(
             best.network, best.trained.params, structure.unmixing, np.vstack(best.held)
         ),

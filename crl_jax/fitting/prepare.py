@@ -12,12 +12,14 @@ from crl_jax.config import Config
 from crl_jax.data.cleaning import clean
 from crl_jax.data.confounding import confounding_warnings
 from crl_jax.data.covariates import Covariates
-from crl_jax.data.environments import control_labels, index_environments
+from crl_jax.data.environments import Environments, control_labels, index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.leaks import leak_warnings
 from crl_jax.data.outliers import wild_covariates
 from crl_jax.data.parts import Parts
+from crl_jax.fitting.budget import Budget
+from crl_jax.fitting.controls import check_pool, check_zero
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.task import Task
 from crl_jax.latents import LATENTS
@@ -28,6 +30,7 @@ from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
 from crl_jax.support.arguments import check_choice, check_integer
 from crl_jax.support.atomic import local_path
 from crl_jax.verdict.checks import duplicates, outliers
+from crl_jax.verdict.checks.control import faults
 
 _MOST_CONTEXT = 256
 
@@ -137,32 +140,45 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         raise ValueError("size is each row's total count, so it needs normalize='counts'.")
     if covariates := Covariates.fit(frame := given.frame(), source.shape[0]):
         source.design = covariates.design(frame, source.shape[0])
-    if np.iterable(control) and not isinstance(control, str | bytes):
-        arguments = arguments | {"control": control_labels(control)}
+    pooled = list(environments.controls)
     # Before the rows are read, which can take minutes.
     model = choose_observation(arguments["normalize"], source.is_images)
     environments, fences, dirt = clean(source, environments, arguments["normalize"])
     source = fences.around(source) if fences else source
     check_suitability(arguments, source.is_images, len(environments.labels) - 1)
-    known = KnownEdges.of(arguments["required_edges"], arguments["forbidden_edges"])
-    labels, parts = environments.labels[1:], None
-    if arguments["separator"]:
-        parts = Parts.of(labels, arguments["separator"], control_labels(control))
-        labels = [label for label, both in zip(labels, parts.combined, strict=True) if not both]
-    known.check_labels(labels)
-    for name, pairs in zip(("required_edges", "forbidden_edges"), known, strict=True):
-        arguments = arguments | {name: None if arguments[name] is None else pairs}
     # A generator cannot be stored, and the integer drawn from it gives the same fit.
     arguments = arguments | {"random_state": seed_of(arguments["random_state"])}
     seed = arguments["random_state"]
     seed = int(np.random.default_rng().integers(1 << 31) if seed is None else seed)
     recipe = find_recipe(arguments["method"])
-    observation = model.fit(source, environments, config)
-    adjustment = (
-        Adjustment.fit(covariates, source, environments, observation) if covariates else None
-    )
-    fraction = config.validation_fraction or recipe.held_out
-    split = environments.split(fraction, np.random.default_rng(seed))
+
+    def feed_of(environments: Environments) -> Feed:
+        observation = model.fit(source, environments, config)
+        adjustment = (
+            Adjustment.fit(covariates, source, environments, observation) if covariates else None
+        )
+        fraction = config.validation_fraction or recipe.held_out
+        split = environments.split(fraction, np.random.default_rng(seed))
+        return Feed(source, observation, adjustment, *split, config.device_bytes)
+
+    feed = feed_of(environments)
+    checked = (check_zero if control is None else check_pool)(feed, environments)
+    if checked.unlike:
+        feed = feed_of(environments := environments.unpooled(checked.unlike))
+        pooled = [label for label in pooled if label not in checked.unlike]
+    # A lone label is stored as it was given, and a list or a pattern as the labels that stayed.
+    several = np.iterable(control) and not isinstance(control, str | bytes)
+    if several or pooled != control_labels(control):
+        arguments = arguments | {"control": pooled}
+
+    known = KnownEdges.of(arguments["required_edges"], arguments["forbidden_edges"])
+    labels, parts = environments.labels[1:], None
+    if arguments["separator"]:
+        parts = Parts.of(labels, arguments["separator"], pooled)
+        labels = [label for label, both in zip(labels, parts.combined, strict=True) if not both]
+    known.check_labels(labels)
+    for name, pairs in zip(("required_edges", "forbidden_edges"), known, strict=True):
+        arguments = arguments | {name: None if arguments[name] is None else pairs}
     automatic = "keypoint" if source.is_images else "mlp"
     confounded = []
     if covariates:
@@ -170,11 +186,12 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         dirt = replace(dirt, covariates=tuple(wild_covariates(covariates, source)))
     task = Task(
         arguments=arguments,
-        feed=Feed(source, observation, adjustment, *split, config.device_bytes),
+        feed=feed,
         environments=environments,
         keys=given.keys(),
         leaks=leak_warnings(source, environments),
         confounded=confounded,
+        control=checked,
         fences=fences,
         dirt=dirt,
         recipe=recipe,
@@ -185,9 +202,10 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         seed=seed,
         known=known,
         parts=parts if parts and parts.combined.any() else None,
+        budget=Budget.of(config),
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
-    unclean = [str(one.reason) for check in (outliers, duplicates) for one in check.findings(dirt)]
-    for warning in task.leaks + task.confounded + unclean:
+    found = *outliers.findings(dirt), *duplicates.findings(dirt), *faults(checked, pooled)
+    for warning in task.leaks + task.confounded + [str(one.reason) for one in found]:
         warnings.warn(warning, stacklevel=3)
     return task

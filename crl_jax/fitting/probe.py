@@ -6,13 +6,15 @@ import numpy as np
 
 from crl_jax.data.environments import Environments
 from crl_jax.discover import effects
+from crl_jax.discover.factors import find_factors
 from crl_jax.discover.grouping import group_interventions
 from crl_jax.discover.moments import Moments
+from crl_jax.fitting.effect_tests import covariance, find_effects
 from crl_jax.fitting.feed import Feed
 from crl_jax.support.spacing import spaced
 
 _COMPONENTS = 24
-_MOST_ROWS = 200_000
+_MOST_ROWS, _FACTOR_ROWS = 200_000, 20_000
 # Up to so many interventions, the first network has room for a latent for each.
 _FEW = 16
 
@@ -41,7 +43,12 @@ def probe_table(feed: Feed, environments: Environments) -> Probe:
     for places, block in feed.pieces(rows):
         h[places] = block @ basis
     bundles = effects.Bundles(environments, feed.source.shape[0], feed.source.design)
-    p_values = effects.combined(effects.moment_tests(bundles, rows, h[:, :_COMPONENTS]))
+    if feed.observation.normalize == "counts":
+        # Components of mere noise are chosen by the shallow rows, and would tell them apart.
+        factors = find_factors(*covariance(feed, spaced(pooled, _FACTOR_ROWS)))
+        p_values = find_effects(feed, environments, factors).p_values
+    else:
+        p_values = effects.combined(effects.moment_tests(bundles, rows, h[:, :_COMPONENTS]))
     room, sure = len(p_values), effects.certain(p_values)
     if many and sure.any():
         white = Moments.of([h[np.searchsorted(rows, own)] for own in environments.rows]).whitened()

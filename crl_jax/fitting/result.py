@@ -9,6 +9,7 @@ from crl_jax.discover import effects
 from crl_jax.discover.moments import Moments
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure, without_effects
+from crl_jax.fitting.features import with_features
 from crl_jax.fitting.known import constrained
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
@@ -24,7 +25,7 @@ from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 from crl_jax.verdict.finding import Case
 from crl_jax.verdict.judge import judge
 
-_LOADING_ROWS, _CALIBRATION_ROWS = 50_000, 4096
+_CALIBRATION_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Result:
         moments: Of the representation of all rows, escapers included.
         p_values, shares: (interventions,).
         reliability: (d,), if it was measured.
+        worth: (environments,), of a row, in independent ones.
         choice: Which model was fitted, and why.
         agreements: The MCC between this restart and each other one.
         reading: What `latents` was fitted to, if its equations follow its edges.
@@ -50,6 +52,7 @@ class Result:
     stability: np.ndarray
     evidence: Evidence | NoisyEvidence
     choice: str
+    worth: np.ndarray
     reach: Reach | None = None
     agreements: tuple[float, ...] = ()
     diverged: int = 0
@@ -69,23 +72,6 @@ def names_of(task: Task, structure: Structure, moments: Moments) -> list[str]:
     return name_latents(
         labels, np.where(hits.sum(1) == 1, hits.argmax(1), -1), structure.d, strength
     )
-
-
-def _loadings(task: Task, result: Result, structure: Structure) -> np.ndarray:
-    """Return (features, d): each one's regression on the latents, beside context and covariates."""
-    feed, rows = task.feed, task.some_rows(_LOADING_ROWS)
-    encode, params = result.network.encode, result.trained.params
-    h = np.concatenate([encode(params, x) for _, x in feed.stream(rows)])
-    context = structure.nodes(h)[:, structure.d :]
-    terms = np.hstack([structure.latents(h), context, np.ones((len(h), 1))])
-    if (design := feed.source.design) is not None:
-        # What the covariates explain of the latents is taken out, which holds them fixed.
-        design = design[rows]
-        fitted = np.linalg.lstsq((design.T @ design).toarray(), design.T @ terms, rcond=1e-10)[0]
-        terms = terms - design @ fitted
-    weights = terms @ np.linalg.pinv(terms.T @ terms, rcond=1e-10)[:, : structure.d]
-    blocks = feed.observation.values(feed.source, rows)  # type: ignore[attr-defined]
-    return np.asarray(sum(x.T @ weights[np.searchsorted(rows, at)] for at, x in blocks))
 
 
 def _extent(task: Task, result: Result) -> Extent:
@@ -137,13 +123,16 @@ def assemble(task: Task, result: Result) -> Model:
         may_hide_a_fold=merged or escapes,
         control_rows=len(task.environments.rows[0]),
         responding=responding,
+        worth=result.worth,
+        pooled=list(task.environments.controls),
+        control=task.control,
     )
     summary = Summary(
         rows=task.environments.sizes[1:],
         effect=effects.sizes(result.moments),
         q_value=effects.q_values(result.p_values),
-        responding=responding,
-        loadings=_loadings(task, result, structure) if task.is_table else None,
+        responding=np.where(structure.targets >= 0, responding, np.nan),
+        loadings=None,
         names=names,
     )
     values = [] if result.reliability is None else result.reliability.tolist()
@@ -167,6 +156,9 @@ def assemble(task: Task, result: Result) -> Model:
         fences=task.fences,
         extent=_extent(task, result),
     )
+    if task.is_table:
+        noisy = isinstance(result.evidence, NoisyEvidence)
+        model = with_features(task, model, noisy, float(np.median(result.worth)))
     if not result.network.decodes:
         return model
 
@@ -174,4 +166,4 @@ def assemble(task: Task, result: Result) -> Model:
         return model.inputs_of(latents.sample(np.random.default_rng(0), _CALIBRATION_ROWS, []))
 
     control = task.environments.rows[0]
-    return replace(model, observation=feed.observation.calibrated(feed.source, control, decoded))
+    return replace(model, observation=model.observation.calibrated(feed.source, control, decoded))

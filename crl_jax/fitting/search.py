@@ -43,12 +43,21 @@ class Search:
     def examine(self, network: Network, trained: Trained) -> Attempt:
         return examine(self.task, network, trained)
 
-    def train(self, latents: int, runs: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
-        """Return the attempts that did not diverge. Raise `DivergenceError` if all did."""
+    def train(
+        self, latents: int, runs: int = 1, repair: int = 0, needed: bool = True
+    ) -> Steps[list[Attempt]]:
+        """Return the attempts that did not diverge. Raise `DivergenceError` if all did.
+
+        Args:
+            needed: If not, there are none once the budget is spent.
+        """
         task, recipe = self.task, self.task.recipe
         network, plan = task.design(latents)
+        usual = plan.steps
         if repair and recipe.repair:
             plan = recipe.repair(plan, repair)
+        if not task.budget.spend(runs * plan.steps / max(usual, 1)) and not needed:
+            return []
         given = Start(network.architecture, repair, task.seed, task.sample_training, task.rows_of)
         adjust = recipe.start(given)
         if not recipe.trains:
@@ -63,7 +72,7 @@ class Search:
     def more(self, latents: int, runs: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
         """Train further attempts. With a result in hand, their divergence is no error."""
         try:
-            return (yield from self.train(latents, runs, repair))
+            return (yield from self.train(latents, runs, repair, needed=False))
         except DivergenceError:
             return []
 
@@ -163,6 +172,7 @@ def find_attempts(
     """Return the restarts that did not diverge, the best on held-out rows first."""
     search = Search(task, pilot is not None, repairs)
     if not task.recipe.searches:
+        task.budget.allow_restarts(task.n_restarts - 1)
         attempts = yield from search.train(task.n_latents or task.interventions, task.n_restarts)
         best, *others = sorted(attempts, key=search.cost)
         return [(yield from search.repaired(best)), *others]
@@ -176,6 +186,7 @@ def find_attempts(
         )
     if task.n_restarts == 1:
         return [first]
+    task.budget.allow_restarts(task.n_restarts - 1)
     others = yield from search.more(first.architecture.latents, task.n_restarts - 1)
     # Restarts get no repairs, so one that would need them must not displace a sound fit.
     return sorted([first, *others], key=lambda one: (one.evidence.suspect, search.cost(one)))

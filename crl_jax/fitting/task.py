@@ -15,6 +15,8 @@ from crl_jax.data.environments import Environments, Label
 from crl_jax.data.fences import Fences
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.parts import Parts
+from crl_jax.discover.effects import row_worth
+from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.probe import Probe, probe_table
 from crl_jax.latents import AdditiveNoise, Latents, LinearGaussian, choose_latents
@@ -22,6 +24,7 @@ from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.recipes import Architecture, Problem, Recipe, is_built_in
 from crl_jax.recipes.plan import Plan, make_plan
+from crl_jax.verdict.finding import ControlCheck
 
 _MOST_IMAGES = 12_000
 _MOST_IMAGE_LATENTS = 64
@@ -39,8 +42,10 @@ class Task:
         keys: The names that were given in an AnnData, if X is one.
         leaks: Warnings about columns that give the label away.
         confounded: Warnings about interventions that the covariates hide.
+        control: What the rows say of the control's labels.
         n_latents, n_context: None where they are to be found.
         parts: Of the labels, if some join several interventions.
+        budget: Shared by the tasks that are made of this one.
     """
 
     arguments: dict[str, Any]
@@ -49,6 +54,7 @@ class Task:
     keys: dict[str, Any] | None
     leaks: list[str]
     confounded: list[str]
+    control: ControlCheck
     fences: Fences | None
     dirt: Dirt
     recipe: Recipe
@@ -59,6 +65,7 @@ class Task:
     seed: int
     known: KnownEdges
     parts: Parts | None
+    budget: Budget
 
     @property
     def labels(self) -> list[Label]:
@@ -172,13 +179,17 @@ class Task:
             h[places] = network.encode(params, x)
         return np.split(h, np.cumsum([len(group) for group in self.groups])[:-1])
 
-    def represent(
-        self, network: Network, params: Params
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Encode `groups`. Return each one's training rows and its held-out rows, (rows, k)."""
-        held = map(np.isin, self.groups, self.feed.held)
-        parts = list(zip(self.encode(network, params), held, strict=True))
+    def split(self, groups: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Split what `encode` gives into each one's training rows and its held-out rows."""
+        parts = list(zip(groups, map(np.isin, self.groups, self.feed.held), strict=True))
         return [h[~out] for h, out in parts], [h[out] for h, out in parts]
+
+    def row_worth(self, encoded: list[np.ndarray]) -> np.ndarray:
+        """Return (environments,): what a row that `encode` gives is worth in independent ones."""
+        rows = np.concatenate(self.groups)
+        order = np.argsort(rows)
+        places = self.environments.with_rows(self.groups).places(rows[order])
+        return row_worth(np.concatenate(encoded)[order], *places)
 
     @property
     def room(self) -> int:

@@ -228,6 +228,7 @@ class Widening:
     ) -> Steps[list[Attempt]]:
         """Take each other start the way that `best` went, and put the best of that kind first."""
         if (count := self.task.n_restarts - 1) and not others:
+            self.task.budget.allow_restarts(count)
             others = yield from search.more(best.architecture.latents, count)
         attempts = [best]
         for other in others:

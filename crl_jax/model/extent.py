@@ -58,21 +58,27 @@ class Extent(NamedTuple):
         return f"These rows lie far outside what was fitted: {how}. {_REMEDY}"
 
 
-def wild_complaint(fences: Fences, source: Source) -> str | None:
-    """Name the rows of a table that have values beyond the `fences`, if there are any."""
-    count, first = 0, ""
+def wild_rows(fences: Fences, source: Source) -> tuple[str | None, np.ndarray]:
+    """Name a table's rows with values beyond the `fences`. Also return those without latents."""
+    count, first, whole = 0, "", []
     for at, block in source.numbered():
         wild = fences.wild(block)
         if not count and wild.any():
             row, column = np.argwhere(wild)[0]
             first = f"{block[row, column]:g} in row {at[row]}, column {source.column(column)}"
         count += int(wild.any(1).sum())
+        whole.append(at[fences.void(block, wild)])
+    void = np.concatenate(whole)
     if not count:
-        return None
-    fate = "Their latents cannot be trusted."
-    if fences.basis is not None:
-        fate = "As at the fit, such outliers were replaced by what the rest of their row implies."
-    return (
+        return None, void
+    words = [
         f"{count:,} of {source.shape[0]:,} rows have values far outside the range that was fitted, "
-        f"such as {first}. {fate}" + f" {_REMEDY}" * (count > _STRANGE_SHARE * source.shape[0])
-    )
+        f"such as {first}."
+    ]
+    if void.size:
+        words.append(f"In {len(void):,} of them too many are, and the latents are NaN.")
+    if count > len(void) and fences.basis is not None:
+        words.append("As at the fit, a wild cell was replaced by what the rest of its row implies.")
+    elif count > len(void):
+        words.append(f"{'The others’' if void.size else 'Their'} latents cannot be trusted.")
+    return " ".join(words + [_REMEDY] * (count > _STRANGE_SHARE * source.shape[0])), void

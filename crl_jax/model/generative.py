@@ -19,7 +19,7 @@ from crl_jax.latents.base import Density
 from crl_jax.latents.combined import Combined
 from crl_jax.methods.base import Params
 from crl_jax.model.combinations import Combinations
-from crl_jax.model.extent import PROBED, Extent, wild_complaint
+from crl_jax.model.extent import PROBED, Extent, wild_rows
 from crl_jax.model.network import Network, network_of
 from crl_jax.model.reach import Reach, draw_within_reach, round_trip
 from crl_jax.model.summary import Summary, name_latents
@@ -79,8 +79,15 @@ class Model:
 
     @property
     def shares(self) -> np.ndarray:
-        """(interventions,): of each one's rows, the share that responds."""
-        return self.summary.responding if self.summary else 1.0 * (self.structure.targets >= 0)
+        """(interventions,): of each one's rows, the share that the model has respond."""
+        if self.summary is None:
+            return 1.0 * (self.structure.targets >= 0)
+        return np.nan_to_num(self.summary.responding)
+
+    @property
+    def has_programmes(self) -> bool:
+        """Without a graph, a latent holds its interventions' downstream effects too."""
+        return self.diagnostics.claims["graph"] == "failed" and not self.structure.adjacency.any()
 
     def latent_names(self) -> list[str]:
         if self.summary:
@@ -110,11 +117,14 @@ class Model:
         """Yield the rows' numbers and representation. Then warn, if they are unlike the fit's."""
         fences, some = self.fences, []
         step = -(-source.shape[0] // PROBED[self.architecture.is_table])
+        complaint, void = wild_rows(fences, source) if fences else (None, np.zeros(0, int))
         mended = fences.around(source) if fences else source
         for at, x in adjusted(mended, self.observation, self.adjustment):
             some.append(x[at % step == 0])
-            yield at, self.network.encode(self.params, x)
-        complaint = wild_complaint(fences, source) if fences else None
+            yield (
+                at,
+                np.where(np.isin(at, void)[:, None], np.nan, self.network.encode(self.params, x)),
+            )
         if self.extent and not complaint:
             complaint = self.extent.complaint(self.network, self.params, np.concatenate(some))
         if complaint:
@@ -162,7 +172,9 @@ class Model:
             own = which[at][treated := which[at] >= 0]
             odds = self.latents.own_log_odds(h[treated], own)
             found[at[treated]] = responding(odds, self.shares[own])
-        return np.concatenate(latents), found
+        z = np.concatenate(latents)
+        unplaced = np.flatnonzero(self.summary.unplaced) if self.summary else np.zeros(0, int)
+        return z, np.where(np.isin(which, unplaced) | np.isnan(z[:, 0]), np.nan, found)
 
     def inputs_of(self, h: np.ndarray) -> np.ndarray:
         """Decode `h` (rows, k) into what `observation` takes back."""

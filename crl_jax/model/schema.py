@@ -9,7 +9,7 @@ import flax.linen as nn
 from crl_jax.config import Config
 from crl_jax.data.fences import Fences
 from crl_jax.latents import densities
-from crl_jax.model import format1
+from crl_jax.model import format1, format2
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.extent import Extent
 from crl_jax.model.generative import Model
@@ -25,9 +25,9 @@ from crl_jax.recipes.architecture import ENCODERS, FACTOR_ENCODERS
 from crl_jax.verdict.diagnostics import Diagnostics
 
 Record = dict[str, Any]
-VERSION = 2
+VERSION = 3
 # Each turns a record of its version into one of the next.
-_MIGRATIONS = {1: format1.migrate}
+_MIGRATIONS = {1: format1.migrate, 2: format2.migrate}
 
 
 def check_version(version: int, where: str) -> None:
@@ -74,7 +74,7 @@ def to_record(model: Model) -> Record:
         "diagnostics": asdict(model.diagnostics) | {"set_aside": list(aside.items())},
         "history": model.history,
         "adjustment": model.adjustment and model.adjustment.record(),
-        "summary": model.summary and model.summary._asdict(),
+        "summary": model.summary and model.summary.record(),
         "keys": model.keys,
         "combinations": model.combinations and model.combinations._asdict(),
         "fences": model.fences and vars(model.fences),
@@ -173,7 +173,7 @@ def from_record(
         diagnostics=_diagnostics(record["diagnostics"]),
         history=record["history"],
         adjustment=adjustment and Adjustment.from_record(adjustment),
-        summary=summary and Summary(**summary),
+        summary=summary and Summary.from_record(summary),
         keys=record.get("keys"),
         combinations=(joined := record.get("combinations")) and Combinations(**joined),
         fences=(fences := record.get("fences")) and Fences(**fences),

@@ -28,9 +28,9 @@ def effects_table(model: Model) -> pd.DataFrame:
 def loadings_table(model: Model) -> pd.DataFrame:
     if (loadings := _summary(model, "loadings_").loadings) is None:
         raise AttributeError("Only a model of a table has loadings_.")
-    index = as_index(model.features) if model.features else pd.RangeIndex(len(loadings))
+    index = as_index(model.features) if model.features else pd.RangeIndex(len(loadings.values))
     index = index.rename("feature") if index.nlevels == 1 else index
-    return pd.DataFrame(loadings, index, model.latent_names(), copy=True)
+    return pd.DataFrame(loadings.values, index, model.latent_names(), copy=True)
 
 
 def interactions_table(model: Model) -> pd.DataFrame:

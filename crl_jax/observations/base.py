@@ -46,8 +46,8 @@ class Observation(Protocol):
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Map (rows, *shape) back to (rows, *raw_shape)."""
 
-    def sizes(self, source: Source) -> np.ndarray | None:
-        """Return (rows,) if a row's noise depends on a size, as that of counts does."""
+    def counting_noise(self, source: Source) -> tuple[np.ndarray, ...] | None:
+        """If noise follows the size, return the first three parts of a `CountingNoise`."""
 
     def calibrated(self, source: Source, control: np.ndarray, decode: Decode) -> Self:
         """Match `draw` to the rows `control`."""
@@ -71,7 +71,7 @@ class Exact:
     def inputs(self: Any, source: Source, rows: np.ndarray | None = None) -> Blocks:
         return ((at, self.forward(block)) for at, block in source.numbered(rows))
 
-    def sizes(self, source: Source) -> np.ndarray | None:
+    def counting_noise(self, source: Source) -> tuple[np.ndarray, ...] | None:
         return None
 
     def calibrated(self, source: Source, control: np.ndarray, decode: Decode) -> Self:

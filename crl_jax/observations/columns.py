@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +22,20 @@ def each_block(source: Source, normalise: Callable[[np.ndarray], np.ndarray]) ->
     return lambda rows: ((at, normalise(block)) for at, block in source.numbered(rows))
 
 
+class Followers(NamedTuple):
+    """Columns that the networks do not read, decoded as `inputs @ reader @ slopes + offset`.
+
+    Attributes:
+        columns, offset: (some,).
+        reader, slopes: (inputs, k) and (k, some).
+    """
+
+    columns: np.ndarray
+    reader: np.ndarray
+    slopes: np.ndarray
+    offset: np.ndarray
+
+
 @dataclass(frozen=True)
 class Columns:
     """The fitted map from a table's normalised values to the networks' inputs.
@@ -33,6 +47,7 @@ class Columns:
         origin: (features,), the place in `kept` of each column or of what it copies.
         basis: (inputs, components) for a wide table, else None.
         clip: The largest absolute standard score.
+        followers: None leaves the unused columns at their means.
     """
 
     mean: np.ndarray
@@ -41,6 +56,7 @@ class Columns:
     origin: np.ndarray
     basis: np.ndarray | None = None
     clip: float = _CLIP
+    followers: Followers | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,9 +85,12 @@ class Columns:
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Map (rows, *shape) back to (rows, features)."""
-        if self.basis is not None:
-            x = x @ (self.basis / (self.basis**2).sum(0)).T
-        return x[:, self.origin] * self.scale + self.mean
+        scores = x if self.basis is None else x @ (self.basis / (self.basis**2).sum(0)).T
+        rows = scores[:, self.origin] * self.scale + self.mean
+        if self.followers:
+            columns, reader, slopes, offset = self.followers
+            rows[:, columns] = x @ reader @ slopes + offset
+        return rows
 
     def record(self) -> dict[str, Any]:
         return {
@@ -81,12 +100,14 @@ class Columns:
             "source": self.origin,
             "components": self.basis,
             "clip": self.clip,
+            "followers": self.followers and self.followers._asdict(),
         }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Columns":
         names = ("mean", "scale", "kept", "source", "components", "clip")
-        return cls(*(record[name] for name in names))
+        followers = record["followers"] and Followers(**record["followers"])
+        return replace(cls(*(record[name] for name in names)), followers=followers)
 
 
 def fit_columns(source: Source, values: Values) -> Columns:

@@ -1,8 +1,8 @@
 """Counts: negative binomial, around a rate for each feature times each row's size."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,8 +13,9 @@ from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
 from crl_jax.observations.base import Blocks, Decode
 from crl_jax.observations.columns import Columns, measure_columns
+from crl_jax.observations.depth import Depths, levels_of
 from crl_jax.observations.log import Log, non_negative
-from crl_jax.observations.logged import refuse_logged
+from crl_jax.observations.logged import refuse_logged, row_units
 from crl_jax.observations.selection import narrow
 from crl_jax.support.spacing import spaced
 
@@ -29,45 +30,87 @@ class Noise(NamedTuple):
         gain: (features,). A mean logarithm understates the mean count, and this makes up for it.
         dispersion: (features,), the variance beyond Poisson's over the squared mean.
         sizes: (some,), equally likely sizes of a row.
+        ceiling: (features,), the most that is decoded for the control. A gain below 1 holds only up
+            to it, or a feature that the control lacks could never be switched on.
     """
 
     gain: np.ndarray
     dispersion: np.ndarray
     sizes: np.ndarray
+    ceiling: np.ndarray
 
 
-def _log_at_depth(rows: Any, size: np.ndarray, depth: float) -> Any:
-    # NumPy vectorises `log` on more processors than `log1p`, and counts are never tiny.
-    factor = depth / np.where(size > 0, size, 1)
-    if not sparse.issparse(rows):
-        rows = non_negative(rows, Counts.normalize)
-        return np.log(1 + rows * factor.astype(rows.dtype)[:, None])
-    if (rows.data < 0).any():
+def _log_at_depth(rows: Any, ratio: np.ndarray, depths: Depths | None) -> Any:
+    """Return log(1 + x) of `rows` (rows, features), whose sizes are `ratio` times the median."""
+    is_sparse = sparse.issparse(rows)
+    if is_sparse and (rows.data < 0).any():
         non_negative(rows.toarray(), Counts.normalize)
-    values = np.log(1 + rows.data * factor.astype(np.float32).repeat(np.diff(rows.indptr)))
-    return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
+    counts = rows.data if is_sparse else non_negative(rows, Counts.normalize)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        return values.repeat(np.diff(rows.indptr)) if is_sparse else values[:, None]
+
+    factor = 1 / np.where(ratio > 0, ratio, 1)
+    # NumPy vectorises `log` on more processors than `log1p`, and counts are never tiny.
+    logs = np.log(1 + counts * spread(factor.astype(np.float32 if is_sparse else counts.dtype)))
+    if depths:
+        logs += depths.correction(counts, spread(levels_of(ratio)))
+    return sparse.csr_array((logs, rows.indices, rows.indptr), rows.shape) if is_sparse else logs
 
 
 def _totals(rows: Any) -> np.ndarray:
     return rows.sum(1, dtype=float)
 
 
-def _sized(source: Source, rows: np.ndarray | None, coverage: float | None) -> Any:
-    """Yield each block's row numbers, counts and sizes."""
-    for at, block in source.numbered(rows, keep_sparse=True):
-        yield (
-            at,
-            block,
-            _totals(block) / (coverage or 1) if source.size is None else source.size[at],
-        )
+def _pairs(rows: Any) -> np.ndarray:
+    """Return (features,): the sums of x(x - 1)."""
+    rows = rows.astype(float)
+    return (rows * rows).sum(0) - rows.sum(0)
 
 
-def _values(source: Source, depth: float, coverage: float | None, rows: Any) -> Blocks:
-    for index, (at, block, size) in enumerate(_sized(source, rows, coverage)):
-        logs = _log_at_depth(block, size, depth)
+class Sizing(NamedTuple):
+    """How rows get their sizes.
+
+    Attributes:
+        coverage: The share of the sizes that X holds, if the user gave them.
+        rescales: The fit had raw counts, so a row that was multiplied by a factor is divided by it.
+    """
+
+    coverage: float | None = None
+    rescales: bool = False
+
+    def of(self, rows: Any) -> tuple[Any, np.ndarray]:
+        """Return `rows` (rows, features) as counts, and their sizes (rows,) by their totals."""
+        if self.rescales and ((units := row_units(rows)) != 1).any():
+            rows = sparse.diags_array(1 / units) @ rows
+        return rows, _totals(rows) / (self.coverage or 1)
+
+    def blocks(self, source: Source, rows: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
+        """Yield each block's row numbers, counts and sizes."""
+        for at, block in source.numbered(rows, keep_sparse=True):
+            yield at, *(self.of(block) if source.size is None else (block, source.size[at]))
+
+
+def _logs(
+    source: Source, sizing: Sizing, depth: float, depths: Depths | None, rows: Any
+) -> Iterator[tuple[np.ndarray, Any, np.ndarray]]:
+    """Yield each block's row numbers, logarithms and sizes over the median."""
+    for index, (at, block, size) in enumerate(sizing.blocks(source, rows)):
+        logs = _log_at_depth(block, size / depth, depths)
         if index == 0:
             refuse_logged(block)
-        yield at, logs
+        yield at, logs, size / depth
+
+
+def _sums(
+    source: Source, control: np.ndarray, sizing: Sizing
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the sums (features,) of x and of x(x - 1) in some `control` rows, and their sizes."""
+    sums, pairs, sizes = np.zeros(source.shape[1]), np.zeros(source.shape[1]), []
+    for _, block, size in sizing.blocks(source, spaced(control, _CALIBRATION_ROWS)):
+        sums, pairs = sums + block.sum(0, dtype=float), pairs + _pairs(block)
+        sizes.append(size)
+    return sums, pairs, np.sort(np.concatenate(sizes))
 
 
 @dataclass(frozen=True)
@@ -76,19 +119,27 @@ class Counts(Log):
 
     Attributes:
         depth: That size, the median.
-        coverage: The share of the sizes that X holds, if the user gave them.
         noise: None until it is calibrated.
+        depths: None in a model of format 2, whose logarithms were not corrected for the size.
     """
 
     normalize: ClassVar[str | None] = "counts"
 
     depth: float
-    coverage: float | None = None
+    sizing: Sizing = Sizing()
     noise: Noise | None = None
+    depths: Depths | None = None
 
     @classmethod
     def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
-        totals = np.concatenate([_totals(x) for _, x in source.numbered(keep_sparse=True)])
+        parts, bursts = [], np.zeros(source.shape[1])
+        for _, x in source.numbered(keep_sparse=True):
+            parts.append(np.column_stack([_totals(x), row_units(x)]))
+            # Of the counts themselves: a single one in a shallow row has a large logarithm.
+            bursts += _pairs(x)
+        totals, units = np.concatenate(parts).T
+        rescales = source.size is None and bool((units == 1).mean() > 0.5)
+        totals = totals / units if rescales else totals
         size = totals if source.size is None else source.size
         coverage = None if source.size is None else float(totals.sum() / size.sum())
         depth = float(np.median(size[size > 0])) if (size > 0).any() else 1.0
@@ -99,54 +150,84 @@ class Counts(Log):
                 "much. Is it the right column, and not a logarithm?",
                 stacklevel=4,
             )
-        values = partial(_values, source, depth, coverage)
+        depths, sizing = Depths.of_no_inputs(), Sizing(coverage, rescales)
+
+        def values(rows: np.ndarray | None) -> Blocks:
+            return (block[:2] for block in _logs(source, sizing, depth, depths, rows))
+
         columns = measure_columns(source, values, np.random.default_rng(0))
-        return cls(narrow(columns, values, len(size)), depth, coverage)
+        columns = narrow(columns, values, len(size), bursts)
+        sums, pairs, size = _sums(source, environments.rows[0], sizing)
+        share = sums[columns.kept] / max(size.sum(), 1e-12)
+        dispersion = pairs[columns.kept] / np.maximum(share**2 * (size**2).sum(), 1e-12) - 1
+        depths = depths.of_inputs(share * depth, dispersion, columns.scale[columns.kept])
+        return cls(columns, depth, sizing, depths=depths)
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
-        return _log_at_depth(rows, _totals(rows) / (self.coverage or 1), self.depth)
+        rows, size = self.sizing.of(rows)
+        return _log_at_depth(rows, size / self.depth, self.depths)
 
-    def values(self, source: Source, rows: np.ndarray | None = None) -> Blocks:
-        if source.size is None and self.coverage is not None:
+    def _inputs(self, logs: Any, ratio: np.ndarray) -> np.ndarray:
+        x = self.columns.forward(logs)
+        if self.depths:
+            x -= self.depths.bias_by_level[levels_of(ratio)]
+        return x
+
+    def forward(self, rows: np.ndarray) -> np.ndarray:
+        return self._inputs(self.normalised(rows), self.sizing.of(rows)[1] / self.depth)
+
+    def _logs(self, source: Source, rows: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
+        if source.size is None and self.sizing.coverage is not None:
             warnings.warn(
                 "The model was fitted with size, and none is given. Each row's is guessed from its "
                 "total, which is less accurate. Pass size=.",
                 stacklevel=2,
             )
-        if source.size is not None and self.coverage is None:
+        if source.size is not None and self.sizing.coverage is None:
             raise ValueError("The model was fitted without size, so leave it out here too.")
-        return _values(source, self.depth, self.coverage, rows)
+        return _logs(source, self.sizing, self.depth, self.depths, rows)
+
+    def values(self, source: Source, rows: np.ndarray | None = None) -> Blocks:
+        return ((at, logs) for at, logs, _ in self._logs(source, rows))
 
     def inputs(self, source: Source, rows: np.ndarray | None = None) -> Blocks:
-        return ((at, self.columns.forward(logs)) for at, logs in self.values(source, rows))
+        return ((at, self._inputs(logs, ratio)) for at, logs, ratio in self._logs(source, rows))
 
     def sizes(self, source: Source) -> np.ndarray:
-        return np.concatenate([size for _, _, size in _sized(source, None, self.coverage)])
+        return np.concatenate([size for _, _, size in self.sizing.blocks(source, None)])
+
+    def counting_noise(self, source: Source) -> tuple[np.ndarray, ...] | None:
+        if self.depths is None:
+            return None
+        variance = self.depths.variance
+        # A size that the user gave is nearly independent of these features' counts.
+        tied = self.depths.tied(self.depth) * (self.sizing.coverage is None)
+        return levels_of(self.sizes(source) / self.depth, len(variance)), variance, tied
 
     def _decoded(self, x: np.ndarray) -> np.ndarray:
         return super().inverse(x)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Return the expected counts (rows, features) of rows of the median size."""
-        return self._decoded(x) * (1.0 if self.noise is None else self.noise.gain)
+        rates = self._decoded(x)
+        if self.noise is None:
+            return rates
+        gain, beyond = self.noise.gain, (rates - self.noise.ceiling).clip(0)
+        return rates * gain + beyond * (1 - gain).clip(0)
 
     def calibrated(self, source: Source, control: np.ndarray, decode: Decode) -> Self:
-        rows = spaced(control, _CALIBRATION_ROWS)
-        sums, pairs, sizes = np.zeros(self.raw_shape), np.zeros(self.raw_shape), []
-        for _, block, size in _sized(source, rows, self.coverage):
-            block = block.astype(float)
-            sums, pairs = sums + block.sum(0), pairs + (block * block - block).sum(0)
-            sizes.append(size)
-        size, first, second = np.sort(np.concatenate(sizes)), 0.0, 0.0
+        sums, pairs, size = _sums(source, control, self.sizing)
+        first, second, ceiling = np.zeros((3, *self.raw_shape))
         for part in np.array_split(decoded := decode(), 16):
             rates = self._decoded(part)
             first, second = first + rates.sum(0), second + (rates**2).sum(0)
+            ceiling = np.maximum(ceiling, rates.max(0))
         gain = sums / max(size.sum(), 1e-12) * self.depth / np.maximum(first / len(decoded), 1e-12)
         # The mean of x(x - 1) is the squared mean times one plus the dispersion.
         expected = (gain / self.depth) ** 2 * second / len(decoded) * (size**2).sum()
         dispersion = (pairs / np.maximum(expected, 1e-12) - 1).clip(1e-4, 100)
         typical = [part.mean() for part in np.array_split(size, min(len(size), _DEPTHS))]
-        return replace(self, noise=Noise(gain, dispersion, np.array(typical)))
+        return replace(self, noise=Noise(gain, dispersion, np.array(typical), ceiling))
 
     def draw(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
         if self.noise is None:
@@ -156,10 +237,16 @@ class Counts(Log):
         return rng.poisson(rng.gamma(1 / spread, mean * spread)).astype(float)
 
     def record(self) -> dict[str, Any]:
-        noise = self.noise and self.noise._asdict()
-        return super().record() | {"depth": self.depth, "coverage": self.coverage, "noise": noise}
+        return super().record() | {
+            "depth": self.depth,
+            **self.sizing._asdict(),
+            "noise": self.noise and self.noise._asdict(),
+            "depths": self.depths and self.depths.record(),
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         noise = record["noise"] and Noise(**record["noise"])
-        return cls(Columns.from_record(record), record["depth"], record["coverage"], noise)
+        sizing = Sizing(record["coverage"], record["rescales"])
+        depths = record["depths"] and Depths(**record["depths"])
+        return cls(Columns.from_record(record), record["depth"], sizing, noise, depths)

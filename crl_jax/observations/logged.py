@@ -1,4 +1,4 @@
-"""Telling counts, which may be fractional, from their logarithms."""
+"""Telling counts, which may be fractional, from their logarithms and their multiples."""
 
 from typing import Any
 
@@ -6,8 +6,31 @@ import numpy as np
 from scipy import sparse
 
 _PROBE_ROWS = 200
+# So many counts have a common divisor in one row of a thousand.
+_FEWEST_COUNTS = 10
 # No cell has e^25 counts of a gene.
 _LARGEST_LOG = 25
+
+
+def row_units(rows: Any) -> np.ndarray:
+    """Return (rows,): the factor by which each of `rows` (rows, features) is whole counts, or 1."""
+    units, rows = np.ones(rows.shape[0]), rows if sparse.issparse(rows) else np.asarray(rows)
+    # Nearly every row of raw counts has a 1.
+    others = np.flatnonzero((rows == 1).sum(1) == 0)
+    x = sparse.csr_array(rows[others], dtype=float)
+    x.eliminate_zeros()
+    enough = np.diff(x.indptr) >= _FEWEST_COUNTS
+    if not enough.any() or x.data.min() < 0 or x.data.max() > 2**53:
+        return units
+    x = x[enough]
+    starts, lengths = x.indptr[:-1], np.diff(x.indptr)
+    least = np.minimum.reduceat(x.data, starts)
+    steps = x.data / least.repeat(lengths)
+    lattice = np.maximum.reduceat(np.abs(steps - steps.round()), starts) < 0.01
+    whole = np.maximum.reduceat(x.data % 1, starts) == 0
+    divisor = np.gcd.reduceat(x.data.astype(np.int64), starts)
+    units[others[enough]] = np.where(whole, divisor, np.where(lattice, least, 1))
+    return units
 
 
 def refuse_logged(rows: Any) -> None:

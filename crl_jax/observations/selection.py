@@ -13,9 +13,18 @@ _COMPONENTS = 64
 _RARE, _RARITY_ROWS, _ROWS_PER_RARE = 0.03, 3000, 100
 
 
-def narrow(columns: Columns, values: Values, n_rows: int) -> Columns:
-    """Keep the features that vary most with others, then those that vary most by themselves."""
-    columns = _only(columns, _seen_enough(columns, values, n_rows))
+def narrow(
+    columns: Columns, values: Values, n_rows: int, bursts: np.ndarray | None = None
+) -> Columns:
+    """Keep the features that vary most with others, then those that vary most by themselves.
+
+    Args:
+        bursts: (features,), how large each is where it is seen, if its values do not tell.
+    """
+    if bursts is None:
+        square, mean = columns.mean**2 + columns.scale**2, np.abs(columns.mean)
+        bursts = square - mean * np.median((square / np.maximum(mean, 1e-30))[columns.kept])
+    columns = _only(columns, _seen_enough(columns, values, n_rows, bursts))
     if len(columns.kept) <= MOST_FEATURES:
         return columns
     shared = _communality(columns, values, n_rows)
@@ -26,7 +35,7 @@ def narrow(columns: Columns, values: Values, n_rows: int) -> Columns:
 
 
 def _only(columns: Columns, chosen: np.ndarray) -> Columns:
-    """Keep the inputs with the sorted numbers `chosen`. The others decode to their means."""
+    """Keep the inputs with the sorted numbers `chosen`."""
     return replace(
         columns,
         scale=columns.scale * np.isin(columns.origin, chosen),
@@ -36,7 +45,7 @@ def _only(columns: Columns, chosen: np.ndarray) -> Columns:
     )
 
 
-def _seen_enough(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
+def _seen_enough(columns: Columns, values: Values, n_rows: int, bursts: np.ndarray) -> np.ndarray:
     """Return the numbers of the inputs that are often not 0, and of a few that seldom are.
 
     Among many rare features, some meet in a row by chance, and would pass for a factor.
@@ -46,10 +55,8 @@ def _seen_enough(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
     rare, room = np.flatnonzero(seen < _RARE * len(rows)), max(n_rows // _ROWS_PER_RARE, 10)
     if len(rare) > room:
         # A gene that an intervention switches on is rare too, but is large where it is seen.
-        mean, scale = (np.abs(part[columns.kept[rare]]) for part in (columns.mean, columns.scale))
-        square = mean**2 + scale**2
-        excess = square - mean * np.median(square / np.maximum(mean, 1e-30))
-        return np.delete(np.arange(len(seen)), rare[np.argsort(-excess, kind="stable")[room:]])
+        ranked = rare[np.argsort(-bursts[columns.kept[rare]], kind="stable")]
+        return np.delete(np.arange(len(seen)), ranked[room:])
     return np.arange(len(seen))
 
 

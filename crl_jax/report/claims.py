@@ -40,7 +40,7 @@ def _latents(model: Model) -> str:
     if values := model.diagnostics.reliability.values():
         span = dict.fromkeys(f"{value:.2f}" for value in (min(values), max(values)))
         text += f", with a reliability of {' to '.join(span)}"
-    if _are_programmes(model):
+    if model.has_programmes:
         text += "; each is a programme, the whole change that its interventions make"
     return text + "."
 
@@ -55,11 +55,6 @@ def _graph(model: Model) -> str:
         return "No latent was found to act on another."
     verb = "causes" if model.diagnostics.intervention == "perfect" else "is an ancestor of"
     return f"{counted(edges, 'edge')} say{'s' * (edges == 1)} which latent {verb} which."
-
-
-def _are_programmes(model: Model) -> bool:
-    """Without a graph, a latent holds its interventions' downstream effects too."""
-    return model.diagnostics.claims["graph"] == "failed" and not model.structure.adjacency.any()
 
 
 def claims(model: Model, found: list[Intervention]) -> list[Claim]:

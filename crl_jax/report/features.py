@@ -7,7 +7,6 @@ import numpy as np
 from crl_jax.data.names import text
 from crl_jax.data.source import Source
 from crl_jax.model.generative import Model
-from crl_jax.observations.continuous import Continuous
 from crl_jax.report.drawing import png_url
 
 _TOP = 8
@@ -23,13 +22,13 @@ class Feature(NamedTuple):
 
 
 def top_features(model: Model) -> list[dict[str, list[Feature]]]:
-    """Return for each latent the features that go "Up" and "Down" most. Images have none."""
-    if model.summary is None or (loadings := model.summary.loadings) is None:
+    """Return for each latent the features that go "Up" and "Down" most, and beyond chance."""
+    if model.summary is None or (found := model.summary.loadings) is None:
         return []
-    if isinstance(model.observation, Continuous) and model.observation.normalize is None:
+    loadings = found.values * found.clear
+    if model.observation.normalize is None:
         # Otherwise the column with the smallest unit would lead every list.
-        scale = np.abs(model.observation.columns.scale)
-        loadings = loadings / np.where(scale > 0, scale, np.inf)[:, None]
+        loadings = loadings / np.where(found.spread > 0, found.spread, np.inf)[:, None]
     given = model.features or range(len(loadings))
     names = [f"column {name}" if isinstance(name, int) else text(name) for name in given]
 

@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crl_jax.data.environments import index_environments
+from crl_jax.data.given import Given
 from crl_jax.data.source import Source
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.model.generative import Model
@@ -100,12 +101,13 @@ def render_report(
             f"z must have the shape (rows, {len(names)}) and responded (rows,), not {z.shape} and "
             f"{responded.shape}."
         )
-    environments = index_environments(env, fitted.arguments["control"], len(z))
+    environments = index_environments(Given(X, env).labels(), fitted.arguments["control"], len(z))
     # A group of outliers or copies was set aside, however many rows it has.
     environments = environments.without(fitted.diagnostics.set_aside)
     if environments.labels[1:] != fitted.labels[1:]:
         raise ValueError("env has other interventions than the fit had. Pass the rows of the fit.")
-    control, *groups = environments.rows
+    measured = np.isfinite(z).all(1)
+    control, *groups = (rows[measured[rows]] for rows in environments.rows)
     spread = z[control].std(0)
     z = (z - z[control].mean(0)) / np.where(spread > 0, spread, 1)
     found = describe(fitted, groups, z)

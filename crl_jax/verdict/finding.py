@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from crl_jax.data.cleaning import Dirt
+from crl_jax.data.environments import Label
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 
 OK, DOUBTFUL, FAILED = range(3)
@@ -20,6 +21,22 @@ class Dispute(NamedTuple):
     cause: object
     effect: object
     why: str
+
+
+class ControlCheck(NamedTuple):
+    """What the rows say of the control's labels.
+
+    Attributes:
+        unlike: The pooled labels that differ from the rest, and were taken out.
+        divided: They are so many that they may be the control, and the rest not.
+        assumed: Nobody named the control.
+        rivals: Then, the labels that agree with each other and not with it.
+    """
+
+    unlike: Sequence[Label] = ()
+    divided: bool = False
+    assumed: bool = False
+    rivals: Sequence[Label] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,8 @@ class Case(Generic[Found]):
         names: Of the latents.
         hits: (interventions, d), if an intervention may have several targets.
         responding: (interventions,), the share of each one's rows that respond.
+        pooled: The labels of the control.
+        worth: (environments,), of a row, in independent ones.
         shaped: How many latents have a learned law of noise.
         may_hide_a_fold: The model has escapers, or a context latent beside a latent that several
             interventions share. A latent that lost its sign can pass for either.
@@ -60,6 +79,9 @@ class Case(Generic[Found]):
     disputes: Sequence[Dispute] = ()
     dirt: Dirt = field(default_factory=Dirt)
     responding: np.ndarray | None = None
+    pooled: Sequence[Label] = ()
+    control: ControlCheck = ControlCheck()
+    worth: np.ndarray | None = None
     control_rows: int | None = None
     shaped: int = 0
     may_hide_a_fold: bool = False

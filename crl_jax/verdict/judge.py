@@ -5,6 +5,8 @@ from crl_jax.verdict.checks import (
     bad_optimum,
     caveat,
     confounding,
+    control,
+    dependent_rows,
     duplicates,
     few_controls,
     fold,
@@ -46,11 +48,13 @@ OF_THE_DATA = (
     few_controls,
     leaks,
     confounding,
+    dependent_rows,
     no_effect,
     fold,
     set_aside,
     known_edges,
     responders,
+    control,
 )
 # These mean nothing unless some intervention has an effect.
 OF_THE_FIT = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.optimize import nnls
 
 from crl_jax.verdict.finding import Case, Finding, measured
 
@@ -22,6 +23,15 @@ def measure(moved: np.ndarray, signal: np.ndarray | None) -> np.ndarray:
     # An encoder trained on real noise comes close to the least error possible. One that is far
     # more sensitive has never met any: the residual is the decoder's own error.
     return max(reliability, 1 - 3 * (1 - np.sqrt(signal)), key=np.mean).clip(0)
+
+
+def limit(directions: np.ndarray) -> np.ndarray:
+    """Return (d,): the most reliability of latents that act along these unit `directions` (d, k).
+
+    Whitened data has the variance 1 along each, which the latents that overlap there must share.
+    """
+    overlap = (directions @ directions.T) ** 2
+    return np.sqrt(nnls(overlap, np.ones(len(overlap)))[0].clip(0, 1))
 
 
 def check(case: Case) -> Iterator[Finding]:
