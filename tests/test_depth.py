@@ -61,6 +61,12 @@ def test_thinned_cells_keep_their_mean_latents(screen, model):
         assert np.abs((after - before)[screen.guide == label].mean(0)).max() < 0.15
 
 
+def test_a_fit_finds_the_depth_of_counts_that_were_scaled(screen, model):
+    found = fit(screen, sparse.diags_array(1e4 / screen.counts.sum(1)) @ screen.counts)
+    np.testing.assert_allclose(found.effects_.effect, model.effects_.effect, atol=0.01)
+    assert found.inverse_transform(np.zeros((1, 3))).sum() == pytest.approx(1e4, rel=0.1)
+
+
 def test_counts_that_were_scaled_to_one_total_give_the_same_latents(screen, model):
     counts, batch = screen.counts[:200], screen.batch[:200]
     scaled = (sparse.diags_array(1e4 / counts.sum(1)) @ counts).astype(np.float32)

@@ -91,6 +91,13 @@ def test_rare_responders_are_no_outliers(where, spread):
     assert cleaned(x)[2].outliers == [(4, None)]
 
 
+def test_a_burst_of_garbage_in_one_intervention_is_no_effect():
+    x, rng = rows(3)
+    burst = np.flatnonzero(ENV == 2)[100:112]
+    x[burst] = rng.normal(0, 1e4, (12, 20))
+    assert cleaned(x)[2].wild_rows.tolist() == burst.tolist()
+
+
 def test_rare_responders_are_found_and_a_wild_row_has_no_latents():
     rng, env = np.random.default_rng(0), np.arange(8000) % 5
     z = rng.normal(size=(8000, 3)) + 2 * (env[:, None] == [1, 2, 3])

@@ -11,13 +11,13 @@ from crl_jax.support.spacing import spaced
 _PROBED, _ROWS = 24, 200
 # Of a tag's counts, the share in its own environment; and of the interventions, those with tags.
 _TAG_SHARE = 0.7
-_TAGGED_ROWS, _FEWEST_TAGGED = 0.8, 4
+_TAGGED_ROWS, _FEWEST_TAGGED = 0.4, 3
 
 
 def _tags(samples: list[sparse.csr_array], eligible: np.ndarray) -> np.ndarray:
     """Return the columns that tag their environment's rows, as the counts of guides do.
 
-    An intervention may switch a gene on, but not nearly each one a gene of its own, in every row.
+    An intervention may switch a gene on, but not nearly each one a gene of its own, in most rows.
 
     Args:
         samples: (rows, features) of each environment, the control first.

@@ -17,6 +17,7 @@ _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 5000, 300, 2_000_000
 # Far values are a group's own where chance would gather them in no group. In the control or a
 # batch, they must also be this share of its rows.
 _OWN_SHARE, _CHANCE = 0.1, 1e-3
+_ONE_SIDE = 0.9
 _RANGES, _LARGE_CODE = 20, 9000
 
 
@@ -58,10 +59,11 @@ class _Groups(NamedTuple):
         member = sparse.hstack(parts, format="csr", dtype=float)
         return cls(member, np.isin(np.arange(member.shape[1]), range(1, len(treated) + 2)))
 
-    def gathered(self, rows: np.ndarray) -> np.ndarray:
+    def gathered(self, rows: np.ndarray, sides: np.ndarray) -> np.ndarray:
         """Return (rows,): true for those of the far `rows` that chance would not put in one group.
 
-        An intervention may act on few of its rows. Elsewhere, few far rows are a glitch.
+        An intervention may act on few of its rows, which it then moves to one of the `sides`
+        (rows,), 1 or -1. Elsewhere, or to both sides, few far rows are a glitch.
         """
         member, sizes, n = self.member[rows], self.member.sum(0), self.member.shape[0]
         counts = member.sum(0).astype(int)
@@ -69,7 +71,8 @@ class _Groups(NamedTuple):
         # Other interventions may share the effect, so the control alone is a measure too.
         beside = bdtrc(counts - 1, counts + counts[0], sizes / (sizes + sizes[0]))
         own = np.where(self.treated, np.minimum(chance, beside), chance) < _CHANCE / len(sizes)
-        return member @ (own & (self.treated | (counts > _OWN_SHARE * sizes))) > 0
+        aligned = self.treated & (np.abs(member.T @ sides) >= _ONE_SIDE * counts)
+        return member @ (own & (aligned | (counts > _OWN_SHARE * sizes))) > 0
 
 
 def _is_code(values: np.ndarray) -> bool:
@@ -89,7 +92,7 @@ def _widened(fences: Fences, cells: np.ndarray, values: np.ndarray, groups: _Gro
     """Take in the wild `cells` (some, 2) that gather in a group, as a switched-on gene's do."""
     reach, order = fences.reach.copy(), np.argsort(cells[:, 1], kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(cells[order, 1])) + 1):
-        theirs, j = own[groups.gathered(cells[own, 0])], cells[own[0], 1]
+        theirs, j = own[groups.gathered(cells[own, 0], np.sign(values[own]))], cells[own[0], 1]
         if theirs.size and not _is_code(fences.raw(values[theirs], j)):
             far = np.abs(values[theirs])
             reach[j] = max(reach[j], 2 * min(far.max(), 10 * np.quantile(far, 0.9)))
@@ -107,7 +110,7 @@ def find_wild_images(source: Source, environments: Environments) -> np.ndarray:
     centre, width = (usual.max() + usual.min()) / 2, np.ptp(usual)
     far = np.flatnonzero(np.abs(ends - centre).max(1) > _RANGES * width)
     farthest = ends[far, np.abs(ends[far] - centre).argmax(1)]
-    theirs = _Groups.of(source, environments).gathered(far)
+    theirs = _Groups.of(source, environments).gathered(far, np.sign(farthest - centre))
     return far[~theirs] if theirs.any() and not _is_code(farthest[theirs]) else far
 
 

@@ -53,7 +53,10 @@ def _of_blocks(centred: np.ndarray, rows: np.ndarray) -> np.ndarray:
     begun[0] = True
     last = np.logical_and.accumulate(begun | (step > _FAINT * error)).sum(0) - 1
     # A short memory adds half as much at each further doubling: the last step again, in all.
-    return (1 + step.cumsum(0) + step + 2 * error)[last, np.arange(m)].clip(1)
+    found = (1 + step.cumsum(0) + step + 2 * error)[last, np.arange(m)]
+    # Blocks cannot show a memory that is longer than they are, but the next row does.
+    near = (step[1] + 2 / len(rows)).clip(0, 1 - 2 / len(rows)) * clear[1]
+    return np.maximum(found, (1 + near) / (1 - near))
 
 
 def inflation(

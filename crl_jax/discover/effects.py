@@ -130,15 +130,20 @@ class Tally:
             self.bundles.merged(self._adjusted()) / self.bundles.merged(self.bundles.sizes)[:, None]
         )
         variance = self._variances()
-        errors = np.maximum(variance[1:], variance[0] + self.excess) * self.bundles.errors[:, None]
+        own = np.maximum(variance[1:], variance[0] + self.excess)
+        # A control that is the shallower has the larger error of its own.
+        shared = self.bundles.errors - 1 / self.bundles.sizes[self.bundles.count :]
+        errors = own * self.bundles.errors[:, None] + (variance[0] - own).clip(0) * shared[:, None]
         return means[1:] - means[0], np.sqrt(errors * self._widening())
 
     def any_feature(self) -> np.ndarray:
         """Return (interventions,): the p-value of the feature that differs most."""
         shifts, errors = self.shifts()
-        n = self.bundles.merged(self.bundles.sizes)
+        n = self.bundles.merged(self.bundles.sizes) / self.inflation.max(1)
         largest = np.abs(shifts / errors).max(1) / self._null().mean ** 0.5
-        return np.minimum(2 * shifts.shape[1] * stdtr(np.minimum(n[1:], n[0]) - 1, -largest), 1)
+        return np.minimum(
+            2 * shifts.shape[1] * stdtr(np.minimum(n[1:], n[0]).clip(2) - 1, -largest), 1
+        )
 
     def all_features(self, slack: np.ndarray | float = 0.0) -> np.ndarray:
         """Return (interventions,): the p-value of the whole difference.
@@ -153,6 +158,8 @@ class Tally:
         null = self._null()
         # Welch's degrees of freedom, for the error of the scatter itself.
         rows = (own + shared) ** 2 / (own**2 / (n[1:] - 1) + shared**2 / (n[0] - 1))
+        # The inflation is known no better than the variance of so few independent rows.
+        rows /= np.maximum(self.inflation[1:], self.inflation[0]).mean(1)
         statistic = (self.shifts()[0] ** 2 / self._widening()).sum(1) / expected
         matched = 1 + (statistic / null.mean - 1) / null.sd * (2 / null.freedom) ** 0.5
         return fdtrc(null.freedom, min(null.freedom, 20) * rows, matched.clip(0))

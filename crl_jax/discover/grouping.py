@@ -51,6 +51,13 @@ class Grouping(NamedTuple):
     directions: np.ndarray
     fit: np.ndarray
 
+    def beside(self, more: "Grouping", most: int) -> "Grouping":
+        """Add the first `most` groups of `more`, which is of other interventions."""
+        added = (more.targets >= 0) & (more.targets < most)
+        targets = np.where(added, more.targets + len(self.directions), self.targets)
+        directions = np.vstack([self.directions, more.directions])
+        return _numbered(targets, directions, np.where(added, more.fit, self.fit))
+
 
 def _numbered(targets: np.ndarray, directions: np.ndarray, fit: np.ndarray) -> Grouping:
     order = list(dict.fromkeys(targets[targets >= 0].tolist()))

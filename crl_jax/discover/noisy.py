@@ -138,7 +138,13 @@ def read_noisy(reading: Reading, tests: Tests) -> NoisyReading:
         white, errors, founders, joiners, reading.n_latents, varies
     )
     if shifts is not None:
-        grouping = agreeing(grouping, white, shifts, ~still)
+        before, grouping = grouping, agreeing(grouping, white, shifts, ~still)
+        parted = founders & (before.targets != grouping.targets)
+        room = (reading.n_latents or len(white.mean[0])) - len(grouping.directions)
+        if parted.any() and room > 0:
+            more, own, _ = group_interventions(white, errors, parted, parted, None, varies)
+            grouping = grouping.beside(agreeing(more, white, shifts, ~still), room)
+            directions = np.where(parted[:, None], own, directions)
 
     whitener = reading.whitener.astype(np.float32)
     whites = [(h - moments.mean[0].astype(np.float32)) @ whitener for h in reading.groups[1:]]

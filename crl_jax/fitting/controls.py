@@ -24,6 +24,8 @@ _COMPARED_ROWS, _MOST_ROWS = 600, 5000
 _FEWEST_ROWS = 10
 # The levels at which one label is tested again, and at which any is taken to differ.
 _SUSPICION, _LEVEL = 0.01, 1e-3
+# The vote of a label in line with two candidates, and the lead that settles which is the control.
+_IN_LINE, _CLEAR_VOTES = 0.2, 2
 
 Groups = dict[Label, np.ndarray]
 
@@ -79,16 +81,24 @@ def _others(environments: Environments) -> Groups:
     )
 
 
-def _nearest_first(found: _Labels, sizes: np.ndarray) -> np.ndarray:
-    """Rank the first labels, which have `sizes` rows, by their distance from the likeliest control.
+def _likeliest(found: _Labels, sizes: np.ndarray) -> tuple[int, float]:
+    """Return which of the first labels, with `sizes` rows, is the control, and by how many votes.
 
-    Interventions lead away from the control in all directions, so it lies amid all labels.
+    An intervention on another latent lies nearer to the control than to a label that acts. One on
+    the same latent lies in line with the two, and says little.
     """
-    pooled, others = len(sizes), len(found.groups) - len(sizes)
-    votes = np.append(sizes / sizes.sum(), np.full(others, 1 / others))
-    # A small label's distances are understated.
-    centre = (found.distance[:pooled] @ votes + np.sqrt(_COMPONENTS / sizes)).argmin()
-    return np.lexsort((-sizes, np.arange(pooled) != centre, found.distance[centre, :pooled]))
+    squares, margins = found.distance**2, []
+    for label in range(len(sizes)):
+        rivals = np.flatnonzero(~found.alike[label, : len(sizes)])
+        own, theirs, gap = squares[label], squares[rivals], squares[label, rivals, None] + 1e-9
+        beside = own - (own + gap - theirs) ** 2 / (4 * gap)
+        apart = (beside > np.minimum(own, theirs) / 2) & ~found.alike[label] & ~found.alike[rivals]
+        votes = np.sign(theirs - own) * np.where(apart, 1, _IN_LINE)
+        margins.append(votes.sum(1).min(initial=np.inf))
+    # One that is like all others may only be too small to tell, so it must not win by that.
+    known = np.where(np.isinf(margins), -np.inf, margins)
+    best = np.lexsort((-sizes, -known))[0]
+    return int(best), margins[best]
 
 
 def check_pool(feed: Feed, environments: Environments) -> ControlCheck:
@@ -104,8 +114,11 @@ def check_pool(feed: Feed, environments: Environments) -> ControlCheck:
             return []
         return [name for name, p in found.p_values(control, tested).items() if p < level]
 
-    ranked = _nearest_first(found, sizes)
+    centre, votes = _likeliest(found, sizes)
+    distance = found.distance[centre, : len(names)]
+    ranked = np.lexsort((-sizes, np.arange(len(names)) != centre, distance))
     count = 1 + np.searchsorted(sizes[ranked].cumsum(), max(MIN_ROWS, sizes.sum() / 4))
+    count = min(count, max(found.alike[centre, ranked].sum(), 1))
     core, rest = ([names[i] for i in part] for part in np.split(ranked, [count]))
     # The core was picked for being alike, so it only names the suspects. Then it is tested itself.
     suspects = differing(core, rest, _SUSPICION)
@@ -114,7 +127,7 @@ def check_pool(feed: Feed, environments: Environments) -> ControlCheck:
         [name for name in names if name not in suspects], suspects, _LEVEL / len(names)
     )
     out = np.array([name in clear for name in names])
-    divided = min(out.mean(), out @ sizes / sizes.sum()) > 1 / 3
+    divided = votes < _CLEAR_VOTES and max(out.mean(), out @ sizes / sizes.sum()) > 1 / 3
     return ControlCheck([name for name in names if name in clear], bool(divided))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import log_expit
 
 from crl_jax.data.within import codes_of
@@ -55,12 +56,13 @@ def _cells(task: Task, counts: Counts, groups: list[np.ndarray], weights: np.nda
         # Centred on the control, whose mean covariates are those that decoded rows get.
         design = source.design[rows].toarray()
         design = design - design[codes == 0].mean(0)
+    kept = (x[:, counts.columns.kept] for _, x, _ in counts.sizing.blocks(source, rows))
     parts = (
         codes[:, None],
         np.log(counts.sizes(source)[rows, None].clip(1e-3 * counts.depth) / counts.depth),
         scores_of(task, rows, weights),
         design,
-        np.concatenate([x[:, counts.columns.kept] for x in source.blocks(rows)]),
+        np.concatenate([x.toarray() if issparse(x) else x for x in kept]),
     )
     order = np.random.default_rng(task.seed).permutation(len(rows))
     return Cells(*(np.asarray(part[order], np.float32) for part in parts))  # type: ignore[arg-type]

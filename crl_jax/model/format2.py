@@ -13,7 +13,7 @@ def _observation(old: Record) -> Record:
     new = old | {"followers": None}
     if old["kind"] == "counts":
         noise = old["noise"] and old["noise"] | {"ceiling": np.full(len(old["mean"]), np.inf)}
-        new |= {"depths": None, "rescales": False, "noise": noise}
+        new |= {"depths": None, "rescales": False, "unit": 1.0, "noise": noise}
     return new
 
 

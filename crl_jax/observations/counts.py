@@ -73,11 +73,13 @@ class Sizing(NamedTuple):
 
     Attributes:
         coverage: The share of the sizes that X holds, if the user gave them.
-        rescales: The fit had raw counts, so a row that was multiplied by a factor is divided by it.
+        rescales: A row of counts that was multiplied by a factor is divided by it.
+        unit: The usual such factor at the fit, which decoded rows get back.
     """
 
     coverage: float | None = None
     rescales: bool = False
+    unit: float = 1.0
 
     def of(self, rows: Any) -> tuple[Any, np.ndarray]:
         """Return `rows` (rows, features) as counts, and their sizes (rows,) by their totals."""
@@ -138,8 +140,9 @@ class Counts(Log):
             # Of the counts themselves: a single one in a shallow row has a large logarithm.
             bursts += _pairs(x)
         totals, units = np.concatenate(parts).T
-        rescales = source.size is None and bool((units == 1).mean() > 0.5)
-        totals = totals / units if rescales else totals
+        # Rows that were scaled must be undone all or none, or their depths would not compare.
+        rescales = source.size is None and not 0.01 < (units == 1).mean() < 0.5
+        unit, totals = (np.median(units), totals / units) if rescales else (1.0, totals)
         size = totals if source.size is None else source.size
         coverage = None if source.size is None else float(totals.sum() / size.sum())
         depth = float(np.median(size[size > 0])) if (size > 0).any() else 1.0
@@ -150,7 +153,7 @@ class Counts(Log):
                 "much. Is it the right column, and not a logarithm?",
                 stacklevel=4,
             )
-        depths, sizing = Depths.of_no_inputs(), Sizing(coverage, rescales)
+        depths, sizing = Depths.of_no_inputs(), Sizing(coverage, rescales, float(unit))
 
         def values(rows: np.ndarray | None) -> Blocks:
             return (block[:2] for block in _logs(source, sizing, depth, depths, rows))
@@ -209,6 +212,9 @@ class Counts(Log):
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Return the expected counts (rows, features) of rows of the median size."""
+        return self._expected(x) * self.sizing.unit
+
+    def _expected(self, x: np.ndarray) -> np.ndarray:
         rates = self._decoded(x)
         if self.noise is None:
             return rates
@@ -232,9 +238,9 @@ class Counts(Log):
     def draw(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
         if self.noise is None:
             return self.inverse(x)
-        mean = self.inverse(x) * rng.choice(self.noise.sizes, (len(x), 1)) / self.depth
+        mean = self._expected(x) * rng.choice(self.noise.sizes, (len(x), 1)) / self.depth
         spread = self.noise.dispersion
-        return rng.poisson(rng.gamma(1 / spread, mean * spread)).astype(float)
+        return rng.poisson(rng.gamma(1 / spread, mean * spread)) * self.sizing.unit
 
     def record(self) -> dict[str, Any]:
         return super().record() | {
@@ -247,6 +253,6 @@ class Counts(Log):
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         noise = record["noise"] and Noise(**record["noise"])
-        sizing = Sizing(record["coverage"], record["rescales"])
+        sizing = Sizing(record["coverage"], record["rescales"], record["unit"])
         depths = record["depths"] and Depths(**record["depths"])
         return cls(Columns.from_record(record), record["depth"], sizing, noise, depths)

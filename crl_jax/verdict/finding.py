@@ -28,7 +28,7 @@ class ControlCheck(NamedTuple):
 
     Attributes:
         unlike: The pooled labels that differ from the rest, and were taken out.
-        divided: They are so many that they may be the control, and the rest not.
+        divided: They may be the control, and the rest not.
         assumed: Nobody named the control.
         rivals: Then, the labels that agree with each other and not with it.
     """
