@@ -61,9 +61,10 @@ def build(sizes: Architecture) -> FreeGaussians:
 
 
 def plan(problem: Problem) -> dict[str, Any]:
-    """The hybrid's defaults suit this loss too, but on images it does better with larger steps."""
+    """The hybrid's defaults suit this loss too, but on images it overfits the pixels with them."""
     usual = dict(RECIPES["hybrid"].plan(problem))
-    return usual if problem.is_table else usual | {"learning_rate": 0.01}
+    images = {"learning_rate": 0.03, "weight_decay": 1.0, "reconstruction_weight": 0.3}
+    return usual if problem.is_table else usual | images
 
 
 # The hybrid's read-out asks only for Gaussian environments.
