@@ -19,9 +19,10 @@ from crl_jax.support.compilation import as_key, compiler_options, key_data, sing
 
 # The prior's weight in each round. A heavy one silences the dimensions that are not needed.
 _PILOT, _ROUNDS = (2.0,), (6.0, 3.0, 1.0)
-_MOST_PILOTS, _BLOCKS, _START_ROWS = 3, 4, 4000
-# What varies more than this, in units of its noise, gets a latent or keeps it.
-_FAINTEST = 2.5
+_MOST_PILOTS, _BLOCKS, _START_ROWS = 5, 4, 4000
+# What varies more than this, in units of its noise, gets a latent or keeps it. A pilot is too short
+# to bring out more than half of a latent's signal.
+_FAINTEST = 3.0
 # No posterior is narrower than this, unless training has run away.
 _LEAST_LOG_SD = -12.0
 
@@ -172,7 +173,7 @@ def _fit(
     fit = _Fit(params, logs, *found)
     finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fit))
     sound = finite and fit.log_sd.mean(0).min() > _LEAST_LOG_SD
-    return fit if sound and _signal(fit)[0][0] > _FAINTEST else None
+    return fit if sound and _signal(fit)[0][0] > _FAINTEST / 2 else None
 
 
 def _read_out(fit: _Fit, cells: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -183,7 +184,7 @@ def _read_out(fit: _Fit, cells: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
         of what is left, the largest first.
     """
     signal, axes, sd = _signal(fit)
-    kept = fit.mean / sd @ axes[:, : (signal > _FAINTEST).sum()]
+    kept = fit.mean / sd @ axes[:, : (signal > _FAINTEST / 2).sum()]
     h = cells.scores - cells.scores.mean(0, dtype=float)
     known, some = np.linalg.lstsq(h, kept)[0], h[: len(fit.rates)]
     # The scores of shallow rows are off in a way of their own, which is no latent.
@@ -210,9 +211,9 @@ def train_counts(
             return None
         logs += pilot.logs
         known, missed, left = _read_out(pilot, cells)
-        # The fainter directions may be curves of the stronger, so they wait for another pilot.
+        # The fainter directions may be curves of the strongest, so they wait for another pilot.
         lacking = left > _FAINTEST
-        added = (lacking & (left > (left[0] / 3 if remaining else 0))).sum()
+        added = min(lacking.sum(), 1) if remaining else lacking.sum()
         basis = np.hstack([known, missed])[:, : np.clip(known.shape[1] + added, least, most)]
         if added == lacking.sum() or basis.shape[1] == most:
             break
