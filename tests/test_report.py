@@ -213,8 +213,9 @@ def test_five_hostile_labels_stay_text_beside_the_right_numbers(five, show):
     )
     assert dict(marked) == {label: j for label, j in model.targets_.items() if j is not None}
 
-    loadings = model.loadings_.iloc[:, 0]
-    for way, top in (("up", loadings.nlargest(8)), ("down", loadings.nsmallest(8))):
+    loadings = model.loadings_.iloc[:, 0][model._model.summary.loadings.clear[:, 0]]
+    up, down = loadings[loadings > 0].nlargest(8), loadings[loadings < 0].nsmallest(8)
+    for way, top in (("up", up), ("down", down)):
         genes, values = zip(*cells(page, f"#latent-1 .{way} tr"), strict=True)
         assert list(genes) == list(top.index)
         np.testing.assert_allclose(list(map(value, values)), top, atol=0.006)

@@ -206,8 +206,7 @@ def test_a_table_that_no_model_suits_gets_a_bounded_search(monkeypatch):
     z[:, 0] = 2 * (rng.random(3000) < np.where(env == 1, 0.85, 0.3))
     x = np.tanh(z @ rng.normal(size=(2, 8)) / 2) + 0.02 * rng.normal(size=(3000, 8))
     trained, train = [], scheduler.train_batch
-    monkeypatch.setattr(Budget, "of", lambda _: Budget(3))
     monkeypatch.setattr(scheduler, "train_batch", lambda *a: trained.extend(a[0]) or train(*a))
     model = CausalRepresentation(config=Config(steps=200), random_state=0).fit(x, env)
-    assert sum(run.plan.steps for run in trained) <= 600
+    assert sum(run.plan.steps for run in trained) <= 14 * 200
     assert "limit of training" in model.diagnostics_.model

@@ -65,6 +65,7 @@ def _fit_networks(whole: Task) -> Steps[Result]:
     if pilot and has_escapers(whole, pilot):
         for _ in range(_ROUNDS_OF_ESCAPERS):
             task = (responders := draw_responders(whole, pilot)).task
+            task.budget.allow_pilot()
             pilot = yield from Search(task).pilot()
         # A long tail can pass for escapers. Then the rows that are left fit no better.
         if task.widens and Widening(task, pilot).departs:

@@ -263,6 +263,7 @@ class Widening:
         # An encoder can bend until two targets nearly pass for one, which leaves a mild flaw.
         signs = _has_several(best) or best.evidence.blurred.any() or _stays_flawed(best, pilot)
         if may and not at_once and (signs or has_strays(best)):
+            task.budget.allow_pilot()
             start = yield from self._several()
         # Curves can hide a second target, but nothing else is to come of single ones.
         hopeful = start and not several and (start.evidence.wider or self._fails(start))
