@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -33,3 +34,31 @@ def test_missing_and_surplus_latents_are_penalised():
     missing = metrics.evaluate(z, z[:, :2], chain, chain[:2, :2], chain[:2, :2], 2)
     assert (missing["mcc"], missing["shd"]) == (pytest.approx(2 / 3), 1)
     assert metrics.evaluate(z[:, :2], z, chain[:2, :2], chain, chain, 2)["shd"] == 1
+
+
+@pytest.mark.parametrize("found", [3, 5, 7])
+def test_every_metric_runs_under_jit_and_vmap(found):
+    rng = np.random.default_rng(found)
+    z, graph = rng.normal(size=(6, 300, 5)), np.triu(rng.random((6, 5, 5)) < 0.5, 1)
+    learned = z @ rng.normal(size=(6, 5, found)) + rng.normal(size=(6, 300, found))
+    scores = rng.integers(4, size=(6, found, found))
+    graph[0], learned[1, :, 0] = False, 0
+    arguments = z, learned, graph, scores > 2, scores
+
+    def everything(*one):
+        return metrics.evaluate(*one, 4), metrics.match(*one[:2])
+
+    traced, pairs = jax.jit(jax.vmap(everything))(*arguments)
+    for i, (host, paired) in enumerate(map(everything, *arguments)):
+        assert {name: float(v[i]) for name, v in traced.items()} == pytest.approx(
+            host, abs=1e-5, nan_ok=True
+        )
+        np.testing.assert_array_equal(np.array(pairs)[:, i], paired)
+        assert type(host["mcc"]) is float and type(host["shd"]) is int
+
+
+def test_mcc_has_the_gradient_of_finite_differences():
+    z, noise, step = np.random.default_rng(0).normal(size=(3, 50, 3))
+    slope = jax.jit(jax.grad(lambda t: metrics.mcc(z, z + noise + t * step)))(0.0)
+    ahead, behind = (metrics.mcc(z, z + noise + t * step) for t in (1e-5, -1e-5))
+    assert slope == pytest.approx((ahead - behind) / 2e-5, abs=1e-4)
