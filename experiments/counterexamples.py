@@ -12,9 +12,10 @@ import numpy as np
 
 from crl_jax.metrics import mcc, shd
 from crl_jax.simulate import Design
-from crl_jax.simulate.design import random_truth
+from crl_jax.simulate.truth import random_truth
+from crl_jax.support.results import markdown
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Results, markdown
+from experiments.results import Results
 
 
 class Model(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from crl_jax.simulate import Design
-from crl_jax.simulate.design import random_truth
+from crl_jax.simulate.truth import random_truth
 from crl_jax.support.compilation import compiler_options
 from experiments.counterexamples import Model
 

@@ -1,10 +1,12 @@
 """Data with a known truth. Everything takes an explicit key."""
 
 from crl_jax.simulate.balls import BallImages, render_balls, simulate_balls
-from crl_jax.simulate.design import Design, Simulation, Truth, simulate
+from crl_jax.simulate.design import Design
 from crl_jax.simulate.graphs import random_dag
 from crl_jax.simulate.mixing import random_mixing
 from crl_jax.simulate.scm import SCM, CurvedSCM, intervene, moments, sample_latents
+from crl_jax.simulate.simulation import Simulation, simulate
+from crl_jax.simulate.truth import Truth
 
 __all__ = [
     "SCM",

@@ -1,24 +1,18 @@
-"""Whole experiments: a model, its interventions, and the rows that they give."""
+"""What to simulate. Every trouble is a field, and they compose."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
-
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 
 from crl_jax.simulate.curves import CURVES
-from crl_jax.simulate.graphs import random_dag, signed_uniform
 from crl_jax.simulate.laws import LAWS
-from crl_jax.simulate.mixing import KINDS, Mixing, own_mixing, random_mixing, row_shape
-from crl_jax.simulate.scm import SCM, CurvedSCM, intervene, sample_latents
-from crl_jax.simulate.target_sets import as_matrix, random_sets
+from crl_jax.simulate.mixing import FOLDS, KINDS, Mixing
 from crl_jax.support.arguments import check_choice, check_integer, check_number, check_range
 
-_PARENT_SCALE = {"perfect": 0.0, "imperfect": 0.5, "shift": 1.0, "do": 0.0}
+# The share of its parents' weights that a target keeps, by the kind of intervention.
+PARENT_SCALE = {"perfect": 0.0, "soft": 0.5, "imperfect": 0.5, "shift": 1.0, "do": 0.0}
+_SHARES = (
+    "escape", "imbalance", "confounding", "heteroscedasticity", "autocorrelation", "sentinels",
+    "outliers", "duplicates",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +23,11 @@ class Design:
         d: Causal latents.
         dim_x: Features.
         n: Rows per environment.
-        mixing: "mlp", "linear", "waves" or "bumps". Or a JAX function `f(z)` from
-            (rows, d + n_context) to (rows, dim_x); as `f(key, z)` it can differ from key to key.
-        intervention: "perfect" cuts the target from its parents, "imperfect" halves their
-            weights, "shift" moves the mean and nothing else, and "do" holds it at a constant.
+        mixing: A kind of `random_mixing`. Or a JAX function `f(z)` from (rows, d + n_context) to
+            (rows, dim_x); as `f(key, z)` it can differ from key to key.
+        intervention: "perfect" cuts the target from its parents, "soft" or "imperfect" halves their
+            weights, "shift" moves the mean and nothing else, and "do" holds it at a constant. A
+            tuple of kinds is dealt out in turn, in the order of `targets`.
         noise: Observation noise, in units of each feature's standard deviation in the control.
         degree: Expected edges per node.
         weight: Range of the edges' absolute weights.
@@ -45,16 +40,39 @@ class Design:
         n_test: Fresh control rows for the metrics.
         curves: "none" for linear mechanisms, "additive" for a curve on each edge, or "mlp" for a
             small network of all of a node's parents.
-        noise_law: Of every node's noise: "gaussian", "skewed", "laplace", "student" or "uniform".
+        noise_law: Of every node's noise: "gaussian", "skewed", "laplace", "student", "uniform" or
+            "exponential".
         hits: Above 1, targets are random sets of up to so many nodes. A fifth hold only one.
         n_sets: How many of those sets. None is 2 d.
+        guides: Interventions on each target or set, with shifts of their own.
+        idle: Further interventions, which do nothing.
+        escape: The share of an intervention's rows that are drawn as controls.
+        n_control: The control's rows. None is `n`.
+        imbalance: Each intervention loses a share of its rows, uniform from 0 to this.
+        batches: Each adds offsets to the features. Every environment has its own mix of them.
+        depth: Makes the features counts, with this median total. The mixing gives log rates.
+        signal: Of counts: the root mean square change of the log rates in the control.
+        density: The share of the mixing's loadings that are not 0.
+        gain: Multiplies the latents before the mixing, so more of it bends them more.
+        condition: The condition number of a linear map between the latents and the mixing.
+        feedback: The absolute weight of an edge from a node back to an ancestor. It is lowered
+            where the loop's gain could pass 0.8. Rows are equilibria.
+        confounding: The correlation of every node's noise with one hidden cause. An intervention
+            cuts it as it does a parent.
+        unhit: Of the `d` latents, those that no intervention hits.
+        fold: "abs" or "square": the mixing sees only that of the first latent, whose sign is lost.
+        heteroscedasticity: A noise term is multiplied by 1 + this * tanh(what its parents give).
+        autocorrelation: Of the noise terms and the context, from each row to the next.
+        sentinels: The share of rows that hold -9999 throughout.
+        outliers: The share of values that are off by 30 to 3,000 standard deviations.
+        duplicates: The share of each intervention's rows that are copies of its others.
     """
 
     d: int = 10
     dim_x: int = 100
     n: int = 10_000
     mixing: str | Mixing = "mlp"
-    intervention: str = "perfect"
+    intervention: str | tuple[str, ...] = "perfect"
     noise: float = 0.0
     degree: float = 2.0
     weight: tuple[float, float] = (0.25, 1.0)
@@ -68,157 +86,105 @@ class Design:
     noise_law: str = "gaussian"
     hits: int = 1
     n_sets: int | None = None
+    guides: int = 1
+    idle: int = 0
+    escape: float = 0.0
+    n_control: int | None = None
+    imbalance: float = 0.0
+    batches: int = 1
+    depth: float | None = None
+    signal: float = 0.45
+    density: float = 1.0
+    gain: float = 1.0
+    condition: float = 1.0
+    feedback: float = 0.0
+    confounding: float = 0.0
+    unhit: int = 0
+    fold: str = "none"
+    heteroscedasticity: float = 0.0
+    autocorrelation: float = 0.0
+    sentinels: float = 0.0
+    outliers: float = 0.0
+    duplicates: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("d", "n", "n_test"):
+        for name in ("d", "n", "n_test", "guides", "batches"):
             check_integer(name, getattr(self, name), 1)
-        check_integer("n_context", self.n_context, 0)
-        check_integer("dim_x", self.dim_x, self.d + self.n_context)
-        if not callable(self.mixing):
-            check_choice("mixing", self.mixing, KINDS, otherwise="a function")
-        check_choice("intervention", self.intervention, tuple(_PARENT_SCALE))
-        for name in ("noise", "degree"):
+        for name in ("n_context", "idle"):
+            check_integer(name, getattr(self, name), 0)
+        if self.n_control is not None:
+            check_integer("n_control", self.n_control, 1)
+        for name in ("noise", "degree", "feedback", *_SHARES):
             check_number(name, getattr(self, name))
+            if name in _SHARES and getattr(self, name) >= 1:
+                raise ValueError(f"{name} must be below 1, not {getattr(self, name)!r}.")
         for name in ("weight", "variance", "new_variance", "shift"):
             check_range(name, getattr(self, name), positive=name.endswith("variance"))
+        check_choice("curves", self.curves, ("none", *CURVES))
+        check_choice("noise_law", self.noise_law, tuple(LAWS))
+        if self.feedback and (self.d < 2 or self.curves == "mlp"):
+            raise ValueError("feedback needs two latents, and curves other than 'mlp'.")
+        self._check_interventions()
+        self._check_features()
+
+    def _check_interventions(self) -> None:
         for entry in self.targets or ():
             for target in entry if isinstance(entry, tuple) else (entry,):
                 check_integer("each target", target, -1, self.d - 1)
-        check_choice("curves", self.curves, ("none", *CURVES))
-        check_choice("noise_law", self.noise_law, tuple(LAWS))
-        check_integer("hits", self.hits, 1, self.d)
-        if self.hits > 1 and self.targets is not None:
-            raise ValueError("hits draws the targets at random, so give it or targets, not both.")
+        check_integer("unhit", self.unhit, 0, self.d - 1)
+        check_integer("hits", self.hits, 1, self.d - self.unhit)
+        if self.targets is not None and (self.hits > 1 or self.unhit):
+            name = "hits draws the targets at random" if self.hits > 1 else "unhit sets the targets"
+            raise ValueError(f"{name}, so give it or targets, not both.")
         if self.n_sets is not None:
             check_integer("n_sets", self.n_sets, 1)
             if self.hits == 1:
                 raise ValueError("n_sets counts random sets of targets, so it needs hits above 1.")
+        for kind in self.kinds:
+            check_choice("intervention", kind, tuple(PARENT_SCALE))
+        most = self.interventions - self.idle
+        if not 0 < len(self.kinds) <= most:
+            raise ValueError(f"intervention needs from 1 to {most} kinds, not {len(self.kinds)}.")
+
+    def _check_features(self) -> None:
+        check_integer("dim_x", self.dim_x, self.d + self.n_context)
+        if not callable(self.mixing):
+            check_choice("mixing", self.mixing, KINDS, otherwise="a function")
+        check_choice("fold", self.fold, tuple(FOLDS))
+        for name in ("signal", "density", "gain", "condition"):
+            check_number(name, getattr(self, name), positive=True)
+        if self.density > 1 or self.condition < 1:
+            raise ValueError("density must be at most 1, and condition at least 1.")
+        if self.density < 1 and (callable(self.mixing) or self.mixing == "mlp"):
+            raise ValueError("density needs a mixing with one layer of loadings, such as 'linear'.")
+        if self.condition > 1 and self.d + self.n_context == 1:
+            raise ValueError("condition needs two latents.")
+        if self.depth is None and self.signal != Design.signal:
+            raise ValueError("signal describes counts, so it needs depth.")
+        if self.depth is not None:
+            check_number("depth", self.depth, positive=True)
+            if self.sentinels or self.outliers:
+                raise ValueError(
+                    "Counts cannot be negative, so they take no sentinels or outliers."
+                )
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of intervention that are dealt out."""
+        return self.intervention if isinstance(self.intervention, tuple) else (self.intervention,)
+
+    @property
+    def sets(self) -> int:
+        """How many targets, or sets of them, are listed."""
+        hit = self.d - self.unhit
+        return self.n_sets or 2 * hit if self.hits > 1 else len(self.targets or range(hit))
 
     @property
     def interventions(self) -> int:
-        """How many there are."""
-        return self.n_sets or 2 * self.d if self.hits > 1 else len(self.targets or range(self.d))
-
-
-class Truth(NamedTuple):
-    """The model behind a simulation.
-
-    Attributes:
-        scms: One SCM per environment, stacked on a leading axis. The control is first.
-        targets: (environments - 1,), the node of each intervention, or -1. In a design with sets
-            of targets, (environments - 1, most), padded with -1.
-    """
-
-    scms: SCM | CurvedSCM
-    targets: Array
+        """How many there are, with the idle ones."""
+        return self.sets * self.guides + self.idle
 
     @property
-    def adjacency(self) -> Array:
-        """(d, d): [i, j] is the weight of the edge i -> j in the control."""
-        return self.scms.adjacency[..., 0, :, :]
-
-    @property
-    def target_matrix(self) -> Array:
-        """(environments - 1, d): true where an intervention hits a node."""
-        *outer, environments, d = self.scms.mean.shape
-        return as_matrix(self.targets.reshape(*outer, environments - 1, -1), d)
-
-    def scm(self, environment: int) -> SCM | CurvedSCM:
-        """Return the SCM of one environment."""
-        return jax.tree.map(lambda leaf: leaf[environment], self.scms)
-
-
-class Simulation(NamedTuple):
-    """Data beside the truth that made it. Environment 0 is the control.
-
-    Attributes:
-        x: (environments, n, dim_x).
-        z: (environments, n, d).
-        x_test: (n_test, dim_x), fresh control rows.
-        z_test: (n_test, d).
-        truth: The SCMs and targets.
-        mixing: The map from (..., d + n_context) to (..., dim_x).
-    """
-
-    x: Array
-    z: Array
-    x_test: Array
-    z_test: Array
-    truth: Truth
-    mixing: Partial
-
-    def table(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return `X` (rows, dim_x) and `env` (rows,), as `CausalRepresentation.fit` takes them."""
-        environments, n, p = self.x.shape
-        return np.asarray(self.x).reshape(-1, p), np.repeat(np.arange(environments), n)
-
-
-def _listed_targets(key: Array, design: Design) -> Array:
-    """Return (interventions,), or (interventions, most) for sets."""
-    if design.hits > 1:
-        return random_sets(key, design.d, design.interventions, design.hits)
-    if design.targets is None:
-        return jnp.arange(design.d)
-    if not any(isinstance(entry, tuple) for entry in design.targets):
-        return jnp.array(design.targets)
-    sets = [entry if isinstance(entry, tuple) else (entry,) for entry in design.targets]
-    most = max(1, *map(len, sets))
-    return jnp.array([(*nodes, *[-1] * (most - len(nodes))) for nodes in sets])
-
-
-def random_truth(key: Array, design: Design) -> Truth:
-    """Draw a graph, its mechanisms and the interventions."""
-    keys, d = jax.random.split(key, 5), design.d
-    control: Any = SCM(
-        random_dag(keys[0], d, design.degree, design.weight),
-        jnp.zeros(d),
-        jax.random.uniform(keys[1], (d,), float, *design.variance),
-    )
-    if design.curves in CURVES:
-        curves = CURVES[design.curves](jax.random.fold_in(key, 5), d)
-        control = CurvedSCM(**control._asdict(), curves=curves)
-    listed = jax.random.permutation(keys[2], _listed_targets(jax.random.fold_in(key, 6), design))
-    targets = jnp.concatenate([jnp.full_like(listed[:1], -1), listed])
-    means = signed_uniform(keys[3], targets.shape, design.shift)
-    variances = jax.random.uniform(keys[4], targets.shape, float, *design.new_variance)
-    if design.intervention in ("shift", "do"):
-        variances = control.variance[targets] * (design.intervention == "shift")
-
-    def apply(*changes: Array) -> Any:
-        scm = control
-        for target, mean, variance in zip(*map(jnp.atleast_1d, changes), strict=True):
-            scm = intervene(scm, target, mean, variance, _PARENT_SCALE[design.intervention])
-        return scm
-
-    return Truth(jax.vmap(apply)(targets, means, variances), listed)
-
-
-@partial(jax.jit, static_argnames="design")
-def simulate(key: Array, design: Design) -> Simulation:
-    """Draw a model and its data. Works under `jit` and `vmap`, with `design` static."""
-    truth_key, mixing_key, row_key, test_key = jax.random.split(key, 4)
-    truth = random_truth(truth_key, design)
-    inputs = design.d + design.n_context
-    if isinstance(design.mixing, str):
-        mixing = random_mixing(mixing_key, design.mixing, inputs, design.dim_x)
-    else:
-        mixing = own_mixing(mixing_key, design.mixing)
-        if (shape := row_shape(design.mixing, inputs)) != (design.dim_x,):
-            raise ValueError(
-                f"The mixing gives rows of the shape {shape}, but dim_x is {design.dim_x}. Set "
-                "dim_x to its number of features."
-            )
-
-    def observe(key: Array, scm: Any, n: int, sd: Array | None) -> tuple[Array, Array]:
-        latent_key, context_key, noise_key = jax.random.split(key, 3)
-        z = sample_latents(latent_key, scm, n, design.noise_law)
-        x = mixing(jnp.hstack([z, jax.random.normal(context_key, (n, design.n_context))]))
-        return (x if sd is None else x + sd * jax.random.normal(noise_key, x.shape)), z
-
-    sd = None
-    if design.noise:
-        sd = design.noise * observe(row_key, truth.scm(0), 5_000, None)[0].std(0)
-    keys = jax.random.split(row_key, truth.targets.shape[0] + 1)
-    # One environment at a time, or the MLP's hidden layers would dominate the memory.
-    x, z = jax.lax.map(lambda args: observe(args[0], args[1], design.n, sd), (keys, truth.scms))
-    return Simulation(x, z, *observe(test_key, truth.scm(0), design.n_test, sd), truth, mixing)
+    def groups(self) -> int:
+        """The groups of `n` rows: one per environment, then more for a large control."""
+        return self.interventions + -(-(self.n_control or self.n) // self.n)

@@ -25,4 +25,5 @@ LAWS: dict[str, Callable[[Array, Shape], Array]] = {
     "laplace": lambda key, shape: jax.random.laplace(key, shape) / 2**0.5,
     "student": _student,
     "uniform": lambda key, shape: 12**0.5 * (jax.random.uniform(key, shape) - 0.5),
+    "exponential": lambda key, shape: jax.random.exponential(key, shape) - 1,
 }

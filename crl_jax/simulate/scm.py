@@ -10,6 +10,9 @@ from crl_jax.simulate.curves import Additive, Joint
 from crl_jax.simulate.laws import LAWS
 from crl_jax.support.arguments import check_choice
 
+# The times round a loop after which a gain of 0.8 leaves less than the rounding error.
+_LAPS = 80
+
 
 class SCM(NamedTuple):
     """`z = z @ adjacency + mean + sqrt(variance) * noise`, with noise of variance 1.
@@ -60,10 +63,10 @@ def intervene(
 def total_effects(scm: SCM) -> Array:
     """Return (d, d), where [i, j] is the change in node j per unit of node i's noise."""
     d = scm.mean.shape[0]
-    # The series I + A + A² + … ends at A^(d-1), so squaring sums it without a solver.
+    # Squaring sums I + A + A² + … without a solver. Without a loop it ends at A^(d-1).
     with jax.default_matmul_precision("highest"):
         total, power = jnp.eye(d), jnp.asarray(scm.adjacency)
-        for _ in range((d - 1).bit_length()):
+        for _ in range((_LAPS * d).bit_length()):
             total, power = total + total @ power, power @ power
     return total
 
@@ -77,18 +80,29 @@ def moments(scm: SCM) -> tuple[Array, Array]:
         return scm.mean @ effects, (effects.T * scm.variance) @ effects
 
 
-def propagate(scm: SCM | CurvedSCM, noise: Array) -> Array:
-    """Turn standardised noise (n, d) into latents (n, d)."""
+def propagate(
+    scm: SCM | CurvedSCM, noise: Array, heteroscedasticity: float = 0.0, loops: bool = False
+) -> Array:
+    """Turn standardised noise (n, d) into latents (n, d). The last two are as in `Design`."""
     own = scm.mean + jnp.sqrt(scm.variance) * noise
-    if isinstance(scm, CurvedSCM):
-        # Each pass settles one more generation, so no order is needed.
-        passes = noise.shape[-1] - 1
-        return jax.lax.fori_loop(0, passes, lambda _, z: own + scm.curves(scm.adjacency, z), own)
-    with jax.default_matmul_precision("highest"):
-        return own @ total_effects(scm)
+    if not (isinstance(scm, CurvedSCM) or heteroscedasticity):
+        return jnp.matmul(own, total_effects(scm), precision="highest")
+
+    def settle(_: Array, z: Array) -> Array:
+        if isinstance(scm, CurvedSCM):
+            given = scm.curves(scm.adjacency, z)
+        else:
+            given = jnp.matmul(z, scm.adjacency, precision="highest")
+        if heteroscedasticity:
+            given += heteroscedasticity * jnp.tanh(given) * (own - scm.mean)
+        return own + given
+
+    # Each pass settles one more generation, so no order is needed.
+    d = noise.shape[-1]
+    return jax.lax.fori_loop(0, _LAPS * d if loops else d - 1, settle, own)
 
 
 def sample_latents(key: Array, scm: SCM | CurvedSCM, n: int, noise_law: str = "gaussian") -> Array:
-    """Draw latents (n, d). `noise_law` is as in `Design`."""
+    """Draw latents (n, d). `noise_law` is as in `Design`. Curves need a graph without loops."""
     check_choice("noise_law", noise_law, tuple(LAWS))
     return propagate(scm, LAWS[noise_law](key, (n, scm.mean.shape[0])))
