@@ -5,7 +5,7 @@ RIVALS ?= $(VENV)-rivals
 # pip, or the uv that UV names.
 INSTALL = $(if $(UV),$(UV) pip install --python $(@D),$(@D)/bin/python -m pip install) --quiet
 
-.PHONY: run test lowest lint wheel reproduce benchmark rivals
+.PHONY: run test lowest lint wheel reproduce results benchmark rivals
 
 run: $(VENV)/.base
 	$(BIN)/python -m experiments.synthetic --d=10
@@ -28,6 +28,10 @@ wheel: $(VENV)/.dev
 
 reproduce: $(VENV)/.base
 	$(BIN)/python -m experiments.reproduce
+
+# It needs CRL_JAX_DATA, and Linux.
+results: $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.results
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.speed

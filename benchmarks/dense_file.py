@@ -11,8 +11,8 @@ import zarr
 from absl import flags
 
 from benchmarks.process import measure
+from crl_jax.support.results import markdown
 from experiments.launch import FLAGS, launch
-from experiments.results import markdown
 
 flags.DEFINE_list("rows", ["10000", "40000"], "Of each file.")
 flags.DEFINE_integer("genes", 20_000, "Of every file.")

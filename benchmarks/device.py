@@ -7,8 +7,9 @@ from absl import flags
 
 from benchmarks.process import measure
 from crl_jax.support.process import PLATFORMS
+from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch
-from experiments.results import Record, Results, markdown, mean_and_error, verdict_cell
+from experiments.results import Results, mean_and_error, verdict_cell
 
 _SCREEN = "benchmarks.large_screen --guides=1000"
 # The last command of each is timed. Those before it make its data.

@@ -3,16 +3,24 @@
 import pickle
 import sys
 import tempfile
-import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import jax
+import numpy as np
 from absl import flags
+from scipy import sparse
 
 from benchmarks.process import measure
-from experiments import screen
+from crl_jax import CausalRepresentation
+from crl_jax.bench.dataset import Dataset, Rows, host_truth
+from crl_jax.bench.suites import SCREEN
+from crl_jax.simulate.simulation import draw_group, random_experiment
+from crl_jax.support.results import markdown
 from experiments.launch import FLAGS, launch
-from experiments.results import Record, Results, markdown
-from experiments.screen_world import ScreenDesign, simulate_screen
+from experiments.results import Results
+from experiments.runs import fit_and_score
 
 flags.DEFINE_list("guides", ["100", "1000"], "A fifth are idle. Each brings 200 cells in all.")
 flags.DEFINE_integer("genes", 5000, "Of every screen.")
@@ -21,27 +29,36 @@ _LATENTS = 10
 
 
 def _make(path: Path, guides: int) -> None:
+    """Draw a guide at a time, since all counts would take 5 GB as a dense array."""
     each = guides * 4 // 5 // _LATENTS
-    design = ScreenDesign(
-        d=_LATENTS,
-        guides=each,
-        idle=guides - each * _LATENTS,
-        cells=180,
-        controls=20 * guides,
-        genes=FLAGS.genes,
+    sizes = {"guides": each, "idle": guides - each * _LATENTS, "n": 270, "n_control": 20 * guides}
+    design = replace(SCREEN, d=_LATENTS, dim_x=FLAGS.genes, **sizes)  # type: ignore[arg-type]
+    experiment = jax.jit(random_experiment, static_argnums=1)(
+        jax.random.key(FLAGS.first_seed), design
     )
+    draw, blocks, rest = jax.jit(partial(draw_group, design=design)), [], []
+    for group in range(design.groups):
+        drawn = jax.device_get(draw(experiment, group))
+        x, *others = (part[drawn.env >= 0] for part in drawn)
+        blocks.append(sparse.csr_array(x))
+        rest.append(others)
+    z, env, responded, batch = map(np.concatenate, zip(*rest, strict=True))
+    truth = host_truth(experiment.truth)
+    rows = Rows(sparse.vstack(blocks, format="csr"), z, batch)
     with path.open("wb") as file:
-        pickle.dump(simulate_screen(FLAGS.first_seed, design), file, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(Dataset(rows, env, *truth, responded=responded), file, pickle.HIGHEST_PROTOCOL)
 
 
 def _fit(path: Path) -> None:
     with path.open("rb") as file:
         data = pickle.load(file)
-    start = time.perf_counter()
-    model = screen.fit(data, FLAGS.first_seed)
-    found: Record = {"cells": len(data.guide), "fit seconds": time.perf_counter() - start}
-    found["data GB"] = (data.counts.data.nbytes + data.counts.indices.nbytes) / 1e9
-    Results(path.parent).add(found | screen.score(model, data))
+    model = CausalRepresentation(control=0, normalize="counts", random_state=FLAGS.first_seed)
+    found = fit_and_score(model, data)
+    found |= {
+        "cells": len(data.env),
+        "data": (data.rows.x.data.nbytes + data.rows.x.indices.nbytes) / 1e9,
+    }
+    Results(path.parent).add(found)
 
 
 def main() -> None:
@@ -55,10 +72,18 @@ def main() -> None:
             measure(*own, f"--out={folder}", "--part=make")
             run = measure(*own, f"--out={folder}", "--part=fit")
             found = Results(folder).records[0]
-        del found["model"]
-        records.append({"guides": guides, "seconds": run.seconds, "GB": run.gigabytes, **found})
-    rows = [[f"{v:.3g}" if isinstance(v, float) else v for v in r.values()] for r in records]
-    print(markdown(list(records[0]), rows))
+        records.append(
+            [guides, f"{found['cells']:,}", f"{found['data']:.2f}", f"{run.gigabytes:.2f}"]
+            + [
+                f"{found['seconds']:.0f}",
+                f"{found['mcc']:.3f}",
+                found["shd"],
+                found["wrong_targets"],
+            ]
+            + [f"{found['false_discoveries']:.1%}", found["verdict"]]
+        )
+    header = ["Guides", "Cells", "The counts' GB", "Peak GB", "Seconds to fit", "MCC", "SHD"]
+    print(markdown([*header, "Wrong targets", "Idle with q < 0.05", "Verdict"], records))
     return None
 
 

@@ -17,10 +17,11 @@ from absl import flags
 from benchmarks.process import measure
 from crl_jax import train
 from crl_jax.fitting.trainer import Run
+from crl_jax.support.results import Record, markdown
 from experiments import design_flags
 from experiments.fits import Fit
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Record, cell, markdown, verdict_cell
+from experiments.results import cell, verdict_cell
 from experiments.runs import TableRun, score
 
 flags.DEFINE_string("method", "hybrid", "The method to fit.")
@@ -122,11 +123,11 @@ def main() -> None:
     (design, mixing), records, trained = design_flags.design(), list[Record](), list[Run]()
     for seed in seeds(11):
         run, clock = TableRun(design, Fit(FLAGS.method), seed, mixing), Clock()
-        model, (x, env) = run.estimator(), jax.device_get(run.data().table())
+        model, data = run.estimator(), run.data()
         with clock.watching():
-            model.fit(x, env=env)
+            model.fit(data.rows.x, env=data.env, covariates=data.rows.covariates)
         phases = clock.seconds()
-        records.append(score(model, run.data()) | phases | {"all": sum(phases.values())})
+        records.append(score(model, data) | phases | {"all": sum(phases.values())})
         # The rate is of the second fit, which is warm, or else of the only one.
         if len(records) <= 2:
             trained, stepping = clock.runs, phases["steps"]

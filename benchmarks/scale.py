@@ -10,8 +10,9 @@ from absl import flags
 
 from benchmarks.process import measure
 from crl_jax.metrics import evaluate
+from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import METRICS, Record, Results, cell, markdown, metric_cells
+from experiments.results import METRICS, Results, cell, metric_cells
 
 flags.DEFINE_list("d", ["10", "20", "50", "100"], "Latents, each with 10 features.")
 flags.DEFINE_list("n", [], "Rows per environment. By default 10000, and 5000 from d=100.")

@@ -12,8 +12,9 @@ from absl import flags
 
 from benchmarks.process import measure
 from crl_jax.metrics import mcc
+from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch
-from experiments.results import Record, Results, markdown
+from experiments.results import Results
 
 flags.DEFINE_integer("repeats", 3, "Of each of our default fits. The median is reported.")
 FLAGS.set_default("out", "results/speed")

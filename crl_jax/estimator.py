@@ -151,9 +151,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         same = {name: more[name] for name in ("covariates", "size", "layer") if name in more}
         return self.fit(X, y, **more).transform(X, **same)
 
-    def _fit_steps(self, X: Any, env: Any) -> Steps[Self]:
+    def _fit_steps(self, X: Any, env: Any, **more: Any) -> Steps[Self]:
         """The same fit, for a scheduler that trains the networks of many fits together."""
-        return self._adopt((yield from fit_steps(prepare(X, env, self._arguments()))))
+        return self._adopt((yield from fit_steps(prepare(X, env, self._arguments(), **more))))
 
     def _arguments(self) -> dict[str, Any]:
         # Not `get_params`, since a subclass may have more arguments or fewer.

@@ -2,9 +2,9 @@
 
 from absl import flags
 
+from crl_jax.support.own_code import resolve
 from experiments import fit_flags, paper
 from experiments.launch import FLAGS, launch, seeds
-from experiments.own_code import resolve
 from experiments.results import Results
 from experiments.runs import run_balls
 

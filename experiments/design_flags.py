@@ -7,14 +7,15 @@ from typing import Any
 from absl import flags
 
 from crl_jax.simulate import Design
-from crl_jax.simulate.mixing import row_shape
-from experiments.own_code import resolve
+from crl_jax.simulate.laws import LAWS
+from crl_jax.simulate.mixing import KINDS, row_shape
+from crl_jax.support.own_code import resolve
 
 flags.DEFINE_integer("d", 10, "Latents.")
 flags.DEFINE_integer("dim_x", None, "Features. By default 20 for d=5, as in the paper, else 10·d.")
 flags.DEFINE_integer("n", 10_000, "Rows per environment.")
-flags.DEFINE_string("mixing", "mlp", "mlp, linear, waves, bumps or package.module:function.")
-flags.DEFINE_string("intervention", "perfect", "perfect, imperfect, shift or do.")
+flags.DEFINE_string("mixing", "mlp", f"{', '.join(KINDS)} or package.module:function.")
+flags.DEFINE_string("intervention", "perfect", "perfect, soft, shift or do. Or several: do+soft.")
 flags.DEFINE_float("noise", 0.0, "Observation noise, in standard deviations of each feature.")
 flags.DEFINE_float("degree", Design.degree, "Expected edges per node.")
 flags.DEFINE_list("weight", None, "LOW,HIGH of the edges' absolute weights.")
@@ -25,10 +26,16 @@ flags.DEFINE_list("targets", None, "The node of each intervention: -1 for none, 
 flags.DEFINE_integer("n_context", 0, "Further latents, which no intervention touches.")
 flags.DEFINE_integer("n_test", Design.n_test, "Fresh control rows for the metrics.")
 flags.DEFINE_string("curves", Design.curves, "Of the mechanisms: none, additive or mlp.")
-flags.DEFINE_string("noise_law", Design.noise_law, "gaussian, skewed, laplace, student or uniform.")
+flags.DEFINE_string("noise_law", Design.noise_law, f"One of {', '.join(LAWS)}.")
 flags.DEFINE_integer("hits", 1, "Above 1, the targets are random sets of up to so many nodes.")
 flags.DEFINE_integer("n_sets", None, "How many such sets. By default 2·d.")
+flags.DEFINE_integer("n_control", None, "The control's rows. By default n.")
+flags.DEFINE_float("depth", None, "Makes the features counts, with this median total.")
 FLAGS = flags.FLAGS
+_DEFINE: Any = {int: flags.DEFINE_integer, float: flags.DEFINE_float, str: flags.DEFINE_string}
+for _field in fields(Design):
+    if _field.name not in FLAGS:
+        _DEFINE[type(_field.default)](_field.name, _field.default, "See crl_jax.simulate.Design.")
 
 FIELDS = tuple(field.name for field in fields(Design))
 _RANGES = ("weight", "variance", "shift", "new_variance")
@@ -54,6 +61,8 @@ def design(**changes: Any) -> tuple[Design, str]:
     values = {name: getattr(FLAGS, name) for name in FIELDS} | changes
     values = {name: value for name, value in values.items() if value is not None}
     values |= {name: _numbers(name, values[name]) for name in {*_RANGES, "targets"} & values.keys()}
+    if "+" in str(values.get("intervention")):
+        values["intervention"] = tuple(values["intervention"].split("+"))
     name = values.get("mixing", "")
     # The other fields are checked first, since the usual `dim_x` is computed from them.
     given: dict[str, Any] = {"dim_x": 1 << 30} | values | {"mixing": resolve(name)}

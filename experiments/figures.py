@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from crl_jax import CausalRepresentation, metrics
 from crl_jax.report import plots
 from crl_jax.support.atomic import replacing
-from experiments.results import Record, mean_and_error
+from crl_jax.support.results import Record
+from experiments.results import mean_and_error
 
 
 @contextmanager

@@ -8,8 +8,9 @@ import flax.linen as nn
 from crl_jax import CausalRepresentation, Config, __version__
 from crl_jax.fitting.prepare import check_arguments, check_suitability, check_width
 from crl_jax.recipes import Recipe, find_recipe
-from experiments.own_code import resolve
-from experiments.results import IMPLIED, Record
+from crl_jax.support.own_code import resolve
+from crl_jax.support.results import Record
+from experiments.results import IMPLIED
 
 _NOT_RESULTS = ("checkpoint_dir", "progress")
 # The estimator's name for each. The design has an `n_context` and an `intervention` of its own.
@@ -34,10 +35,10 @@ class Fit:
         weights = {name: v for name, v in (self.config.weights or {}).items() if name in own}
         return replace(self, config=replace(self.config, weights=weights or None))
 
-    def estimator(self, seed: int, intervention: str = "perfect") -> CausalRepresentation:
-        """`intervention` is what a user who ran the experiment would declare."""
+    def estimator(self, seed: int, **declared: Any) -> CausalRepresentation:
+        """`declared` is what a user who ran the experiment would declare."""
         given = {ARGUMENTS[name]: v for name, v in self.arguments.items() if v != IMPLIED[name]}
-        given = {"intervention": intervention} | given
+        given = declared | given
         encoder = resolve(given.get("encoder", "auto"))
         if isinstance(encoder, type) and issubclass(encoder, nn.Module):
             try:

@@ -12,9 +12,10 @@ from absl import flags
 from crl_jax import CausalRepresentation
 from crl_jax.io import readers
 from crl_jax.metrics import mcc
+from crl_jax.support.results import Record, markdown
 from experiments.fits import Fit, recipe_of
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Record, Results, cell, markdown
+from experiments.results import Results, cell
 
 FEATURES = ["ir_1", "ir_2", "ir_3", "vis_1", "vis_2", "vis_3", "current", "angle_1", "angle_2"]
 COLOURS = ["red", "green", "blue"]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from crl_jax.simulate import Design
-from experiments.results import METRICS, Record, markdown, metric_cells, verdict_cell
+from crl_jax.support.results import Record, markdown
+from experiments.results import METRICS, metric_cells, verdict_cell
 
 # SHD (of the top k weights), AUROC, MCC and R².
 PUBLISHED: dict[Design | int, dict[str, str]] = {

@@ -16,8 +16,8 @@ from absl import flags
 from scipy import sparse
 
 from crl_jax import CausalRepresentation
+from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Record, markdown
 
 INTERFERON = ("IFNGR1", "IFNGR2", "JAK2", "STAT1")
 

@@ -1,88 +1,51 @@
 """A simulated pooled screen, fitted with the defaults."""
 
-import time
-from dataclasses import asdict, fields
+from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
-import numpy as np
-import pandas as pd
 from absl import flags
 
-from crl_jax import CausalRepresentation, metrics
-from experiments.fits import Fit
+from crl_jax import CausalRepresentation, bench
+from crl_jax.bench.suites import CURVED, SCREEN
+from crl_jax.simulate import Design
+from crl_jax.support.results import markdown
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Record, Results, cell, markdown, verdict_cell
-from experiments.screen_world import CONTROL, Screen, ScreenDesign, simulate_screen
+from experiments.results import cell, verdict_cell
+
+_TUNINGS: dict[str, dict[str, Any]] = {
+    "saturating": {},
+    "peaked": {"mixing": "peaked", "signal": 0.6},
+    "narrow": {"mixing": "peaked", "signal": 0.6, "gain": 2 * SCREEN.gain},
+    "switch": {"mixing": "switches", "signal": 0.8},
+}
+# Each flag's field of the design.
+_FIELDS = {name: name for name in ("d", "degree", "guides", "idle", "escape", "batches", "depth")}
+_FIELDS |= {"controls": "n_control", "context": "n_context", "genes": "dim_x"}
+_COLUMNS = ["mcc", "shd", "latents", "wrong_targets", "responders", "false_discoveries", "seconds"]
 
 
-def score(model: CausalRepresentation, screen: Screen) -> Record:
-    """Compare a fit with the truth: the latents on the control, responders on guides that act."""
-    covariates, control = pd.DataFrame({"batch": screen.batch}), screen.guide == CONTROL
-    truth = screen.z[control]
-    z = model.transform(screen.counts[control], covariates=covariates[control])
-    graphs = screen.adjacency, model.adjacency_, model.edge_scores_
-    found = metrics.evaluate(truth, z, *graphs, len(screen.adjacency))
-    column = dict(zip(*metrics.match(truth, z), strict=True)) | {None: None}
-    right = [model.targets_.get(guide) == column.get(j, -1) for guide, j in screen.targets.items()]
-    idle = [guide for guide in model.environments_ if screen.targets[str(guide)] is None]
-    chance = model.responded(screen.counts, screen.guide, covariates=covariates)
-    acts = ~control & ~np.isin(screen.guide, idle) & np.isfinite(chance)
-    pair = chance[acts & screen.responded], chance[acts & ~screen.responded]
-    return {
-        "mcc": found["mcc"],
-        "shd": found["shd"],
-        "latents": z.shape[1],
-        "targets": float(np.mean(right)),
-        "responders": metrics.area_under_curve(*pair) if pair[1].size else np.nan,
-        "false_discoveries": float((model.effects_.q_value[idle] < 0.05).mean()),
-        "verdict": model.diagnostics_.verdict,
-        "model": model.diagnostics_.model,
-    }
-
-
-def fit(screen: Screen, seed: int) -> CausalRepresentation:
-    model = CausalRepresentation(control=CONTROL, normalize="counts", random_state=seed)
-    return model.fit(screen.counts, screen.guide, covariates=pd.DataFrame({"batch": screen.batch}))
-
-
-def run(design: ScreenDesign, seed: int) -> Record:
-    screen = simulate_screen(seed, design)
-    start = time.perf_counter()
-    model = fit(screen, seed)
-    return {"seconds": time.perf_counter() - start, **score(model, screen)}
+def design() -> Design:
+    fields: dict[str, Any] = {field: FLAGS[name].value for name, field in _FIELDS.items()}
+    fields |= _TUNINGS[FLAGS.tuning] | (CURVED if FLAGS.edges == "curved" else {})
+    return replace(SCREEN, n=round(FLAGS.cells / (1 - SCREEN.imbalance / 2)), **fields)
 
 
 def main() -> None:
-    given: dict[str, Any] = {name: FLAGS[name].value for name in _FLAGS}
-    design, results = ScreenDesign(**given), Results(FLAGS.out)
-    if not FLAGS.curves:
-        patch("crl_jax.fitting.curved._WORTH_TRAINING", np.inf).start()
-    # Stored results of linear screens do not name their edges.
-    stated = {name: v for name, v in asdict(design).items() if (name, v) != ("edges", "linear")}
-    records = [
-        results.get(
-            {"screen": str(stated), "curves": FLAGS.curves, **Fit().settings(seed)},
-            lambda: run(design, seed),  # noqa: B023
-        )
-        for seed in seeds()
-    ]
-    names = ["mcc", "shd", "latents", "targets", "responders", "false_discoveries", "seconds"]
-    rows = [
-        [record["seed"], *(cell([record], name) for name in names), record["verdict"]]
-        for record in records
-    ]
-    mean = ["mean", *(cell(records, name) for name in names), verdict_cell(records)]
-    print(markdown(["seed", *names, "verdict"], [*rows, mean]))
+    model = CausalRepresentation(mechanisms="auto" if FLAGS.curves else "linear")
+    table = bench.run({"hybrid": model}, {"screen": design()}, seeds(), out=FLAGS.out)
+    records = table.to_dict("records")
+    rows = [[r["seed"], *(cell([r], name) for name in _COLUMNS), r["verdict"]] for r in records]
+    mean = ["mean", *(cell(records, name) for name in _COLUMNS), verdict_cell(records)]
+    print(markdown(["seed", *_COLUMNS, "verdict"], [*rows, mean]))
 
-
-_DEFINE = {int: flags.DEFINE_integer, float: flags.DEFINE_float, str: flags.DEFINE_string}
-_FLAGS = {
-    entry.name: entry.default for entry in fields(ScreenDesign) if type(entry.default) in _DEFINE
-}
 
 if __name__ == "__main__":
-    for name, default in _FLAGS.items():
-        _DEFINE[type(default)](name, default, "See ScreenDesign.")  # type: ignore[operator]
+    for name, field in _FIELDS.items():
+        default = getattr(SCREEN, field)
+        define: Any = flags.DEFINE_integer if isinstance(default, int) else flags.DEFINE_float
+        define(name, default, f"The {field} of crl_jax.simulate.Design.")
+    flags.DEFINE_integer("cells", 500, "Per guide, on average.")
+    flags.DEFINE_enum("tuning", "saturating", list(_TUNINGS), "How a gene follows its drive.")
+    flags.DEFINE_enum("edges", "linear", ["linear", "curved"], "The mechanisms.")
     flags.DEFINE_bool("curves", True, "With --nocurves, the nonlinear model is never tried.")
     launch(main)

@@ -8,6 +8,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from numpy_screen import CONTROL, ScreenDesign, simulate_screen
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
@@ -16,7 +17,6 @@ from crl_jax.cli import main
 from crl_jax.cli.labels import typed
 from crl_jax.data.environments import index_environments
 from crl_jax.io import readers, writers
-from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
 # Python hides these from users, and pytest would have the command print them.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

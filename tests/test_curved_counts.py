@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import pytest
+from numpy_screen import CONTROL, Screen, ScreenDesign, simulate_screen
 from scipy import stats
 
 from crl_jax import CausalRepresentation, Config, load, metrics
@@ -15,7 +16,6 @@ from crl_jax.discover.unbending import unbend
 from crl_jax.fitting import curved
 from crl_jax.methods.base import Hyper
 from crl_jax.methods.count_vae import CountVAE
-from experiments.screen_world import CONTROL, Screen, ScreenDesign, simulate_screen
 
 DESIGN = ScreenDesign(
     d=3,

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from numpy_screen import CONTROL, ScreenDesign, simulate_screen
 from scipy import sparse, stats
 
 from crl_jax import CausalRepresentation
 from crl_jax.observations.depth import Depths, levels_of
 from experiments.real_screens import thinned
-from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
 SHALLOW = ScreenDesign(d=3, degree=0.7, guides=2, idle=4, controls=2000, genes=200, depth=400)
 

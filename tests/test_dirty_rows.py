@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from benchmarks.verdict import dirt
 from crl_jax import CausalRepresentation, load
 from crl_jax.cli import main
 from crl_jax.data.cleaning import clean
@@ -134,7 +133,9 @@ def test_copies_are_counted_and_left_out(form):
     x, rng = rows(4, 36)
     if form == "counts":
         x = rng.poisson(np.exp(3 + x / 8))
-    y, _ = dirt.repeated_rows(x, ENV, rng)
+    y = x.copy()
+    for own in (np.flatnonzero(e == ENV) for e in (1, 2, 3)):
+        y[own] = y[rng.choice(own[:36], len(own))]
     y = {"table": y, "counts": sparse.csr_array(y), "images": y.reshape(-1, 6, 6, 1)}[form]
     kept, _, found = cleaned(y, normalize="counts" if form == "counts" else None)
     assert found.repeated == dict.fromkeys([1, 2, 3], (750, 36))
@@ -182,8 +183,8 @@ def test_a_code_in_a_covariate_is_named_and_a_skewed_one_is_not():
 
 
 def test_few_controls_are_named():
-    x, rng = rows(7)
-    found = fit(*dirt.few_controls(x, ENV, rng)).diagnostics_
+    (x, _), kept = rows(7), (ENV > 0) | (np.arange(len(ENV)) < 160)
+    found = fit(x[kept], ENV[kept]).diagnostics_
     assert found.verdict != "ok" and any("control has only 40 rows" in r for r in found.reasons)
 
 

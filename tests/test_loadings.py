@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from numpy_screen import CONTROL, ScreenDesign, simulate_screen
 
 from crl_jax import CausalRepresentation, load
 from crl_jax.report.features import top_features
-from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
 ENV = np.repeat(["control", "a", "b", "idle"], [3000, 800, 800, 800])
 

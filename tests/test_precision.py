@@ -6,12 +6,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from numpy_screen import CONTROL, ScreenDesign, simulate_screen
 
 from crl_jax import CausalRepresentation, load, train
 from crl_jax.methods import VAE, Contrastive, Hybrid, Hyper
 from crl_jax.nn import MLP, Decoder, Encoder
 from crl_jax.simulate import Design, simulate
-from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
 
 @pytest.mark.parametrize("method", ["hybrid", "contrastive", "vae", "linear"])

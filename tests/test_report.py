@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from numpy_screen import CONTROL, ScreenDesign, simulate_screen
 from PIL import Image
 
 from crl_jax import CausalRepresentation
@@ -15,7 +16,6 @@ from crl_jax.model.summary import Loadings, Summary
 from crl_jax.report import features, heatmap
 from crl_jax.report.distributions import distributions
 from crl_jax.report.page import render_report
-from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
 HOSTILE = ["<b>", "</script><img src=x>", "=1+1 $x$ {{ 7 }}", "long" * 40, "敲除基因"]
 PHONE, DESK = 360, 1100

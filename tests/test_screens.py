@@ -7,11 +7,10 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from numpy_screen import CONTROL, ScreenDesign, fit, score, simulate_screen
 from scipy import sparse
 
 from crl_jax import CausalRepresentation, load
-from experiments.screen import fit, score
-from experiments.screen_world import CONTROL, ScreenDesign, simulate_screen
 
 SMALL = ScreenDesign(d=3, degree=0.7, guides=2, idle=2, cells=300, controls=1200, genes=300)
 

@@ -6,22 +6,27 @@ import warnings
 
 import jax
 import numpy as np
+import numpy_screen
 import pandas as pd
 import pytest
+from numpy_screen import ScreenDesign, simulate_screen
 
 from crl_jax import CausalRepresentation, load, metrics
+from crl_jax.bench.dataset import dataset_of
 from crl_jax.cli import main
 from crl_jax.report.page import render_report
 from crl_jax.simulate import Design, intervene, sample_latents, simulate
-from experiments import screen
-from experiments.runs import score
-from experiments.screen_world import ScreenDesign, simulate_screen
+from experiments import runs
 
 SIZES = {"d": 3, "dim_x": 30, "n": 3000}
 
 
 def world(seed=0, **settings):
     return simulate(jax.random.key(seed), Design(**SIZES | settings))
+
+
+def score(model, data):
+    return runs.score(model, dataset_of(data))
 
 
 def said(model, text):
@@ -179,8 +184,8 @@ def test_the_command_takes_combinations_of_a_screen_and_known_edges(tmp_path):
 
 def test_counts_with_curved_mechanisms(tmp_path):
     cells = simulate_screen(0, ScreenDesign(edges="curved"))
-    model = screen.fit(cells, 0)
-    found = screen.score(model, cells)
+    model = numpy_screen.fit(cells, 0)
+    found = numpy_screen.score(model, cells)
     assert found["mcc"] > 0.93 and found["shd"] <= 2 and found["targets"] == 1
     assert "mechanisms are curved" in found["model"] and found["verdict"] == "doubtful"
     model.save(tmp_path / "model")

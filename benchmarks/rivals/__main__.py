@@ -1,4 +1,4 @@
-"""crl_jax beside Mixscape, perturbVI and PCA, on the same cells of the simulated screen.
+"""crl_jax beside Mixscape and perturbVI, on the same cells of the simulated screen.
 
 `make rivals` builds the others' environment and runs this. Run nothing else meanwhile.
 
@@ -23,6 +23,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -31,11 +32,14 @@ import numpy as np
 import pandas as pd
 from absl import flags
 from anndata import AnnData
+from scipy import sparse
 
+from crl_jax.bench.dataset import Dataset, simulated
+from crl_jax.bench.suites import SCREEN
 from crl_jax.metrics import area_under_curve, mcc, r2
+from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import Record, Results, cell, markdown
-from experiments.screen_world import CONTROL, Screen, ScreenDesign, simulate_screen
+from experiments.results import Results, cell
 
 flags.DEFINE_string("rivals_python", ".venv-rivals/bin/python", "Of the others' environment.")
 flags.DEFINE_multi_integer("depth", [3000, 800], "A cell's median total count.", lower_bound=1)
@@ -52,8 +56,7 @@ class Entry(NamedTuple):
     runs: int = 2
 
 
-_LATENTS = ScreenDesign.d
-_FACTORS = ScreenDesign.d + ScreenDesign.context
+_FACTORS = SCREEN.d + SCREEN.n_context
 # The best AUROC of the settings tried. They also spare the neighbour search and the rank test.
 _TUNED = {"reference": "split_by", "test_method": "t-test", "split_by": "batch"}
 _ENTRIES = {
@@ -66,14 +69,6 @@ _ENTRIES = {
     "perturbVI": Entry("perturbvi", {"factors": 12, "effects": 100, "iterations": 500}, runs=1),
     f"perturbVI, 50 iterations, given {_FACTORS} factors": Entry(
         "perturbvi", {"factors": _FACTORS, "effects": 100, "iterations": 50}
-    ),
-    f"PCA, given {_LATENTS} latents": Entry("pca", {"factors": _LATENTS}),
-    f"PCA, given {_FACTORS} factors": Entry("pca", {"factors": _FACTORS}),
-    f"PCA and ICA, given {_FACTORS} factors": Entry(
-        "pca", {"factors": _FACTORS, "rotation": "ica"}
-    ),
-    f"PCA and varimax, given {_FACTORS} factors": Entry(
-        "pca", {"factors": _FACTORS, "rotation": "varimax"}
     ),
 }
 # Each column's key in a record, and its digits.
@@ -89,34 +84,35 @@ _COLUMNS = {
 }
 
 
-def _write(path: Path, screen: Screen, grouped: bool) -> None:
-    labels = screen.guide
-    if grouped:
-        genes = {guide: f"target_{j}" for guide, j in screen.targets.items() if j is not None}
-        labels = np.array([genes.get(guide, guide) for guide in labels])
+def _write(path: Path, screen: Dataset, grouped: bool) -> None:
+    names = [
+        f"target_{hits.argmax()}" if grouped and hits.any() else f"guide_{e:04d}"
+        for e, hits in enumerate(screen.target_matrix, 1)
+    ]
+    labels = np.array(["control", *names])[screen.env]
     cells = [f"cell_{i}" for i in range(len(labels))]
-    obs = pd.DataFrame({"label": labels, "batch": screen.batch}, index=cells)
-    AnnData(screen.counts, obs=obs, uns={"control": CONTROL}).write_h5ad(path)
+    obs = pd.DataFrame({"label": labels, "batch": screen.rows.covariates}, index=cells)
+    AnnData(sparse.csr_array(screen.rows.x), obs=obs, uns={"control": "control"}).write_h5ad(path)
 
 
-def _score(screen: Screen, found: Mapping[str, np.ndarray]) -> Record:
+def _score(screen: Dataset, found: Mapping[str, np.ndarray]) -> Record:
     """Score whichever of `latents` (cells, k), `posterior` and `score` (cells,) a method gave."""
     record: Record = {}
-    control = screen.guide == CONTROL
-    acting = [guide for guide, target in screen.targets.items() if target is not None]
-    escaped = np.isin(screen.guide, acting) & ~screen.responded
+    assert screen.responded is not None
+    control, acting = screen.env == 0, 1 + np.flatnonzero(screen.target_matrix.any(1))
+    escaped = np.isin(screen.env, acting) & ~screen.responded
     if "latents" in found:
-        true, learned = screen.z[control], found["latents"][control]
+        true, learned = screen.rows.z[control], found["latents"][control]
         record |= {"mcc": mcc(true, learned), "r2": r2(true, learned)}
     for name in found.keys() & {"posterior", "score"}:
         values = np.nan_to_num(found[name])
         record[f"auroc_{name}"] = area_under_curve(values[screen.responded], values[escaped])
     if "posterior" in found:
-        record["missed"] = len(set(acting) - set(screen.guide[found["posterior"] > 0]))
+        record["missed"] = len(set(acting) - set(screen.env[found["posterior"] > 0]))
     return record
 
 
-def _run(name: str, screen: Screen) -> Record:
+def _run(name: str, screen: Dataset) -> Record:
     entry = _ENTRIES[name]
     python, module = (
         (sys.executable, "ours") if entry.method == "crl_jax" else (FLAGS.rivals_python, "theirs")
@@ -152,7 +148,7 @@ def main() -> None:
     found: dict[tuple[int, str], list[Record]] = {}
     for depth in FLAGS.depth:
         for seed in seeds(5):
-            screen = simulate_screen(seed, ScreenDesign(depth=depth))
+            screen = simulated(replace(SCREEN, depth=depth), seed)
             for name in filter(re.compile(FLAGS.only).search, _ENTRIES):
                 print(f"depth {depth}, seed {seed}: {name}", file=sys.stderr)
                 settings = {"run": name, "depth": depth, "seed": seed}

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from anndata import AnnData
-from sklearn.decomposition import PCA, FastICA
 
 from benchmarks.rivals.job import Found, Method, serve
 
@@ -61,36 +60,11 @@ def perturb_vi(data: AnnData, control: str, factors: int, effects: int, iteratio
     return {"latents": fit.params.mean_z}
 
 
-def _varimax(loadings: np.ndarray) -> np.ndarray:
-    """Return the rotation (k, k) that concentrates each column of `loadings` (genes, k)."""
-    rotation = np.eye(loadings.shape[1])
-    for _ in range(500):
-        turned = loadings @ rotation
-        u, _, vt = np.linalg.svd(loadings.T @ (turned * (turned**2 - (turned**2).mean(0))))
-        rotation = u @ vt
-    return rotation
-
-
-def pca(data: AnnData, control: str, factors: int, rotation: str | None = None) -> Found:
-    """Regress out the batch and the depth, as perturbVI does, and take principal components."""
-    _log_normalize(data)
-    design = np.column_stack([pd.get_dummies(data.obs["batch"]), data.obs["log_total"]])
-    design = design.astype(np.float32)
-    model = PCA(factors, random_state=0)
-    latents = model.fit_transform(data.X - design @ (np.linalg.pinv(design) @ data.X))
-    if rotation == "ica":
-        latents = FastICA(random_state=0, max_iter=1000).fit_transform(latents)
-    elif rotation == "varimax":
-        latents = latents @ _varimax(model.components_.T)
-    return {"latents": latents}
-
-
 if __name__ == "__main__":
     serve(
         {
             # pertpy would import pynndescent in the middle of the analysis.
             "mixscape": Method(mixscape, ("pertpy", "pynndescent"), "pertpy"),
             "perturbvi": Method(perturb_vi, ("perturbvi",), "perturbvi"),
-            "pca": Method(pca, (), "scikit-learn"),
         }
     )

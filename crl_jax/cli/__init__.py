@@ -68,6 +68,40 @@ def _add_table_flags(parser: argparse.ArgumentParser) -> None:
     add("--sheet", metavar="NAME", help="a workbook's sheet, by its name or its number from 1")
 
 
+def _add_bench_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--suite",
+        type=_names,
+        default=["quick"],
+        metavar="A,B",
+        help="quick (default), paper, wider, screens, broken, random or outside",
+    )
+    add(
+        "--method",
+        type=_names,
+        default=["hybrid", "lscale", "ica"],
+        metavar="A,LABEL=B",
+        help="hybrid, contrastive, vae, linear, lscale, pca, ica, varimax or package.module:name "
+        "(default hybrid,lscale,ica)",
+    )
+    add("--world", type=_names, metavar="A,B", help="only these worlds of the suites")
+    add("--seeds", type=int, default=5, help="how many (default 5)")
+    add("--first_seed", type=int, default=0, help="default 0")
+    add(
+        "--against",
+        metavar="LABEL",
+        help="the method that others are paired with (default: the first)",
+    )
+    add("--data", type=Path, metavar="DIR", help="of the suite outside (default: CRL_JAX_DATA)")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="for the tables and the figure. A stopped run resumes",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="crl-jax",
@@ -85,17 +119,22 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--overwrite", action="store_true", help="replace existing outputs")
         return sub
 
+    summary = "Compare methods on worlds whose truth is known."
+    _add_bench_flags(
+        commands.add_parser("bench", help=summary, description=summary, allow_abbrev=False)
+    )
+
     add = command("simulate", "Write a data set whose truth is known.", "DIR").add_argument
     add("--d", type=int, default=10, help="latents (default 10)")
     add("--dim_x", type=int, help="features (default 10 per latent)")
     add("--n", type=int, default=10_000, help="rows per environment (default 10000)")
-    add("--mixing", default="mlp", help="mlp (default), linear, waves or bumps")
-    add("--intervention", default="perfect", help="perfect (default), imperfect, shift or do")
+    add("--mixing", default="mlp", help="mlp (default), linear, waves, saturating and more")
+    add("--intervention", default="perfect", help="perfect (default), soft, shift or do")
     add("--curves", default="none", help="of the mechanisms: none (default), additive or mlp")
     add(
         "--noise_law",
         default="gaussian",
-        help="gaussian (default), skewed, laplace, student or uniform",
+        help="gaussian (default), skewed, laplace, student, uniform or exponential",
     )
     add("--hits", type=int, default=1, help="the most targets of an intervention (default 1)")
     add("--n_sets", type=int, help="interventions, if hits is above 1 (default 2 per latent)")

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from crl_jax.cli.bench import run_bench
 from crl_jax.cli.fit import fit
 from crl_jax.cli.simulation import write_simulation
 from crl_jax.cli.transform import transform
@@ -10,4 +11,10 @@ from crl_jax.support.process import use_compilation_cache
 
 def run(arguments: Namespace) -> None:
     use_compilation_cache()
-    {"simulate": write_simulation, "fit": fit, "transform": transform}[arguments.command](arguments)
+    commands = {
+        "simulate": write_simulation,
+        "fit": fit,
+        "transform": transform,
+        "bench": run_bench,
+    }
+    commands[arguments.command](arguments)

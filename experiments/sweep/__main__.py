@@ -11,17 +11,11 @@ from absl import flags
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
+from crl_jax.fitting.batching import host_memory
 from crl_jax.support.atomic import replacing, writable_folder
+from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch, seeds
-from experiments.results import (
-    METRICS,
-    Record,
-    Results,
-    has_settings,
-    markdown,
-    metric_cells,
-    verdict_cell,
-)
+from experiments.results import METRICS, Results, metric_cells, verdict_cell
 from experiments.sweep import cluster
 from experiments.sweep.compute import compute, design_bytes
 from experiments.sweep.grid import GridRun, digest, list_runs, parse_grid
@@ -48,7 +42,7 @@ def prepare() -> None:
     writable_folder(FLAGS.out)
     largest = max(design_bytes(one.run.design) for one in runs)
     # Unlike os.cpu_count, this knows of the affinity and of a container's quota.
-    fitting = min(joblib.cpu_count(), len(runs), max(cluster.host_memory() // 2 // largest, 1))
+    fitting = min(joblib.cpu_count(), len(runs), max(host_memory() // 2 // largest, 1))
     if FLAGS.cpu_devices or "device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or fitting)
     if FLAGS.coordinator:
@@ -68,7 +62,7 @@ def _claim(lock: FileLock, runs: list[GridRun]) -> Results:
     wanted = [one.settings() for one in runs if one.run.seed == runs[0].run.seed]
     for record in results.records:
         if "diverged" not in record or not any(
-            has_settings(record, settings | {"seed": record["seed"]}) for settings in wanted
+            Results.has_settings(record, settings | {"seed": record["seed"]}) for settings in wanted
         ):
             raise ValueError(
                 f"{folder} holds results of another configuration. Use the flags that made them "

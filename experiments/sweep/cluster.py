@@ -1,4 +1,4 @@
-"""Joining the other hosts, and deciding how much each device takes on."""
+"""Joining the other hosts."""
 
 import os
 import socket
@@ -8,8 +8,6 @@ from typing import Any
 import jax
 
 from experiments.sweep import slurm
-
-_MOST_RUNS_PER_DEVICE = 64
 
 
 def _await_coordinator(host: str, port: int, timeout: int) -> None:
@@ -59,19 +57,3 @@ def join(coordinator: str, processes: int | None, process: int | None, timeout: 
         # By default it would listen on every interface.
         coordinator_bind_address=coordinator,
     )
-
-
-def host_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def runs_per_device(runs: int, run_bytes: int) -> int:
-    """Fill half an accelerator's memory, in equal batches. A CPU gains nothing from batching."""
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if jax.default_backend() == "cpu" or not memory:
-        return 1
-    # Waiting runs keep their rows on the host, up to two batches of them.
-    memory = min(memory, host_memory() // jax.local_device_count())
-    most = max(min(memory // 2 // run_bytes, _MOST_RUNS_PER_DEVICE), 1)
-    each = -(-runs // jax.local_device_count())
-    return -(-each // -(-each // most))

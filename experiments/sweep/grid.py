@@ -11,9 +11,9 @@ from typing import Any
 from crl_jax.config import SETTINGS, parse_value
 from crl_jax.data.environments import MIN_ROWS
 from crl_jax.support.arguments import check_integer, check_setting
+from crl_jax.support.results import Record
 from experiments import design_flags, fit_flags
 from experiments.fits import ARGUMENTS
-from experiments.results import Record
 from experiments.runs import TableRun
 
 

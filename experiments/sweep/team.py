@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 import jax
 
-from experiments.results import Record
+from crl_jax.support.results import Record
 
 _POLL_SECONDS = 0.2
 # How long a stopping process waits for the others, which may be dead.

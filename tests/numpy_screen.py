@@ -1,13 +1,15 @@
-"""A simulated pooled screen: noisy counts, batches, idle guides and cells that escape."""
+"""A pooled screen in NumPy, with negative binomial counts. The simulator is checked against it."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
+from crl_jax import CausalRepresentation, metrics
 from crl_jax.simulate.curves import Additive
 
 CONTROL = "control"
@@ -124,3 +126,33 @@ def _counts(
         drawn = rng.poisson(rng.gamma(dispersion, mean / dispersion))
         blocks.append(sparse.csr_array(drawn.astype(np.float32)))
     return sparse.vstack(blocks, format="csr")
+
+
+def score(model, screen):
+    """Compare a fit with the truth: the latents on the control, responders on guides that act."""
+    covariates, control = pd.DataFrame({"batch": screen.batch}), screen.guide == CONTROL
+    truth = screen.z[control]
+    z = model.transform(screen.counts[control], covariates=covariates[control])
+    graphs = screen.adjacency, model.adjacency_, model.edge_scores_
+    found = metrics.evaluate(truth, z, *graphs, len(screen.adjacency))
+    column = dict(zip(*metrics.match(truth, z), strict=True)) | {None: None}
+    right = [model.targets_.get(guide) == column.get(j, -1) for guide, j in screen.targets.items()]
+    idle = [guide for guide in model.environments_ if screen.targets[str(guide)] is None]
+    chance = model.responded(screen.counts, screen.guide, covariates=covariates)
+    acts = ~control & ~np.isin(screen.guide, idle) & np.isfinite(chance)
+    pair = chance[acts & screen.responded], chance[acts & ~screen.responded]
+    return {
+        "mcc": found["mcc"],
+        "shd": found["shd"],
+        "latents": z.shape[1],
+        "targets": float(np.mean(right)),
+        "responders": metrics.area_under_curve(*pair) if pair[1].size else np.nan,
+        "false_discoveries": float((model.effects_.q_value[idle] < 0.05).mean()),
+        "verdict": model.diagnostics_.verdict,
+        "model": model.diagnostics_.model,
+    }
+
+
+def fit(screen, seed):
+    model = CausalRepresentation(control=CONTROL, normalize="counts", random_state=seed)
+    return model.fit(screen.counts, screen.guide, covariates=pd.DataFrame({"batch": screen.batch}))

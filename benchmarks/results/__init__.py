@@ -1,0 +1,1 @@
+"""The results page, from its template and the commands that it names."""
