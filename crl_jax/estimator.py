@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import flax.linen as nn
+import jax
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-Seed = int | np.random.RandomState | np.random.Generator | None
+Seed = int | jax.Array | np.random.RandomState | np.random.Generator | None
 
 
 class CausalRepresentation(TransformerMixin, BaseEstimator):
@@ -54,7 +55,8 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             (rows, any width). A linear map to the latents is put after it.
         n_restarts: Networks to train. The best on held-out rows is kept.
         config: Everything else. `set_params(config__steps=500)` changes one field.
-        random_state: On one CPU an integer gives one result. A NumPy generator is drawn from.
+        random_state: On one CPU an integer or a JAX key gives one result. A NumPy generator is
+            drawn from.
 
     Attributes:
         environments_: The interventions' labels, sorted.
@@ -319,9 +321,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         if isinstance(interventions, str | int):
             raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
         chosen = () if interventions is None else interventions
-        legacy = isinstance(random_state, np.random.RandomState)
+        drawn_from = isinstance(random_state, np.random.Generator)
         model = self._model
-        rows = model.sample(n, chosen, seed_of(random_state) if legacy else random_state)
+        rows = model.sample(n, chosen, random_state if drawn_from else seed_of(random_state))
         if rows.ndim > 2 or (model.keys is None and self._output == "default"):
             return rows
         from crl_jax.model.tables import samples_table

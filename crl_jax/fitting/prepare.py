@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
+import jax
 import numpy as np
 
 from crl_jax.config import Config
@@ -36,7 +37,16 @@ _MOST_CONTEXT = 256
 
 
 def seed_of(random_state: Any) -> int | None:
-    """Return an integer or None as it is, and draw an integer from a generator."""
+    """Return an integer or None as it is, draw one from a generator, or read a JAX key as one."""
+    if isinstance(random_state, jax.Array):
+        typed = jax.dtypes.issubdtype(random_state.dtype, jax.dtypes.prng_key)
+        bits = np.asarray(jax.random.key_data(random_state) if typed else random_state)
+        if bits.dtype != np.uint32 or bits.shape not in ((2,), (4,)):
+            raise ValueError(
+                "random_state must be one JAX key, such as jax.random.key(0), not an array of "
+                f"{random_state.dtype} with the shape {random_state.shape}."
+            )
+        return int.from_bytes(bits.astype(">u4").tobytes(), "big")
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
     if isinstance(random_state, np.random.Generator):
@@ -69,7 +79,9 @@ def check_arguments(arguments: dict[str, Any]) -> None:
     seed = arguments["random_state"]
     fixed = not isinstance(seed, np.random.RandomState | np.random.Generator | None)
     if fixed:
-        check_integer("random_state, unless it is None or a NumPy generator,", seed, 0)
+        check_integer(
+            "random_state, unless it is None, a JAX key or a generator,", seed_of(seed), 0
+        )
     config = arguments["config"]
     if not isinstance(config, Config | None):
         raise ValueError(f"config must be a crl_jax.Config, not {type(config).__name__}.")
@@ -77,7 +89,7 @@ def check_arguments(arguments: dict[str, Any]) -> None:
         local_path(config.checkpoint_dir)
         if not fixed:
             raise ValueError(
-                "A checkpoint can only be resumed with an integer random_state. Set one."
+                "A checkpoint can only be resumed with an integer random_state, or a JAX key. Set one."
             )
     if config and (unknown := (config.weights or {}).keys() - recipe.weights.keys()):
         raise ValueError(
