@@ -2,12 +2,18 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+import pickle
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Self
+
+import optax
 
 from crl_jax.methods.base import Hyper
 from crl_jax.support.arguments import check_choice, check_integer, check_number, check_setting
+
+# Stands in a file for an optimiser that has no name in optax.
+OWN_OPTIMIZER = "own"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +27,10 @@ class Config:
         hidden: Width of the encoder. For the keypoint encoder, its number of keypoints.
         decoder_hidden: Width of the decoder.
         learning_rate: At its peak.
-        weight_decay: Of AdamW, on the networks' kernels. The decoder gets a quarter.
+        weight_decay: Decoupled, as in AdamW, on the networks' kernels. The decoder gets a quarter.
+        optimizer: In place of Adam, a function from the learning rate to an optax transformation,
+            such as `optax.sgd`, or its name in optax. It is given the scheduled rate and the
+            clipped gradient, and `weight_decay` is added to its update.
         contrast_weight: Of the cross-entropy.
         reconstruction_weight: Of the decoder's mean squared error.
         likelihood_weight: Of the hybrid's Gaussian likelihood, or of the VAE's KL term.
@@ -39,6 +48,9 @@ class Config:
         checkpoint_dir: Training is saved here, and a fit with the same data, settings and
             `random_state` goes on from it.
         progress: Show a progress bar. None shows one on a terminal.
+        callback: Is called as `callback(step, values)` after each block of steps. `step` counts
+            through all of a fit's trainings. `values` has a number for each name of `history_`,
+            and the number of the `training`. No file or pickle holds it.
     """
 
     steps: int | None = None
@@ -48,6 +60,7 @@ class Config:
     decoder_hidden: int | None = None
     learning_rate: float | None = None
     weight_decay: float | None = None
+    optimizer: Callable[[Any], optax.GradientTransformation] | str | None = None
     contrast_weight: float | None = None
     reconstruction_weight: float | None = None
     likelihood_weight: float | None = None
@@ -63,6 +76,7 @@ class Config:
     device_bytes: int = 1 << 30
     checkpoint_dir: str | os.PathLike[str] | None = None
     progress: bool | None = None
+    callback: Callable[[int, dict[str, float]], Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         for name in ("steps", "epochs", "batch_size", "hidden", "decoder_hidden"):
@@ -85,6 +99,32 @@ class Config:
             for name, value in self.weights.items():
                 check_number(name, value)
             object.__setattr__(self, "weights", dict(self.weights))
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(f"callback must be a function (step, values), not {self.callback!r}.")
+
+    def plain(self) -> dict[str, Any]:
+        """Return the fields without functions. An optimiser stands by its name, if there is one."""
+        values = {name: getattr(self, name) for name in SETTINGS if name != "callback"}
+        if (optimizer := values.pop("optimizer")) is None:
+            return values
+        name = optimizer if isinstance(optimizer, str) else getattr(optimizer, "__name__", "")
+        named = optimizer in (name, getattr(optax, name, None))
+        return values | {"optimizer": name if named else OWN_OPTIMIZER}
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        # scikit-learn's `clone` copies arguments, and a callback's copy would log to no one.
+        return replace(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"callback": None}
+        try:
+            pickle.dumps(self.optimizer)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            state["optimizer"] = OWN_OPTIMIZER
+        return state
 
 
 SETTINGS = tuple(entry.name for entry in fields(Config))

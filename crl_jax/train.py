@@ -1,5 +1,7 @@
 """Training as pure functions, for any `Method`. All of it works under `jit` and `vmap`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +17,11 @@ __all__ = ["Rows", "State", "fit", "init", "step"]
 # Both take the share of training that is done, since the number of steps is traced.
 _WARM_UP, _COSINE = optax.linear_schedule(0.0, 1.0, 0.05), optax.cosine_decay_schedule(1.0, 1)  # type: ignore[arg-type]
 _DECODER_DECAY = 0.25
+_CLIP = optax.clip_by_global_norm(3.0)
 # One flat vector makes Adam a single kernel, which compiles and runs faster.
-_OPTIMIZER = optax.flatten(
-    optax.chain(optax.clip_by_global_norm(3.0), optax.scale_by_adam(b2=0.95))
-)
+_ADAM = optax.flatten(optax.chain(_CLIP, optax.scale_by_adam(b2=0.95)))
+# From a learning rate, which is traced, to a transformation, as `optax.sgd` is.
+Optimizer = Callable[[Any], optax.GradientTransformation]
 
 
 class Rows(NamedTuple):
@@ -50,10 +53,52 @@ class State(NamedTuple):
     steps: Array
 
 
-def init(key: Array, method: Method, batch: Array) -> State:
-    """Start training on batches shaped like `batch` (environments, rows, ...)."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Chosen:
+    """A user's optimiser. It goes with its state, so that no step can take another."""
+
+    make: Optimizer = field(metadata={"static": True})
+    state: Any
+
+    def update(self, gradient: Params, params: Params, rate: Array) -> tuple[Params, "_Chosen"]:
+        clipped, _ = _CLIP.update(gradient, _CLIP.init(params))
+        updates, state = self.make(rate).update(clipped, self.state, params)
+        # Its own decay or noise must not move what has no gradient, such as statistics.
+        updates = jax.tree.map(lambda u, g: jnp.where(g.any(), u, 0), updates, gradient)
+        return updates, _Chosen(self.make, state)
+
+
+def check_optimizer(optimizer: Any) -> None:
+    """Refuse what is no `Optimizer`."""
+    if not (callable(optimizer) and isinstance(optimizer(1.0), optax.GradientTransformation)):
+        raise ValueError(
+            "optimizer must be a function from the learning rate to an optax transformation, so "
+            "that the rate follows its schedule. Pass optax.sgd and not optax.sgd(0.1), or "
+            "functools.partial(optax.sgd, momentum=0.9)."
+        )
+    made, example = optimizer(1.0), jax.ShapeDtypeStruct((2, 2), jnp.float32)
+    try:
+        jax.eval_shape(lambda p: made.update(p, made.init(p), p), example)
+    except TypeError as error:
+        raise ValueError(
+            f"optimizer must need no more than the gradient and the parameters: {error}"
+        ) from None
+
+
+def init(key: Array, method: Method, batch: Array, optimizer: Optimizer | None = None) -> State:
+    """Start training on batches shaped like `batch` (environments, rows, ...).
+
+    Args:
+        optimizer: In place of Adam, a function of the learning rate, such as `optax.sgd`. It is
+            static, and `step` and `fit` find it in the state.
+    """
     params = method.init(key, batch)
-    return State(params, _OPTIMIZER.init(params), jnp.zeros((), jnp.int32))
+    free, steps = modes.trainable(params), jnp.zeros((), jnp.int32)
+    if optimizer is None:
+        return State(params, _ADAM.init(free), steps)
+    check_optimizer(optimizer)
+    return State(params, _Chosen(optimizer, optimizer(1.0).init(free)), steps)
 
 
 def _kernels(params: Params, of_decoder: bool) -> Any:
@@ -76,7 +121,7 @@ def _with_new_statistics(params: Params, key: Array, batch: Array, method: Any) 
 def step(
     key: Array, state: State, batch: Array, method: Method, hyper: Hyper, total_steps: int | Array
 ) -> tuple[State, Info]:
-    """Take one AdamW step on `batch` (environments, rows, ...).
+    """Take one step on `batch` (environments, rows, ...), of AdamW or the optimiser of `init`.
 
     The learning rate warms up, then falls along a cosine to 0 at `total_steps`. Batch statistics
     get no gradient: they follow the batch through the method's `encode` and `decode`.
@@ -95,17 +140,25 @@ def _step(
     (loss, info), gradient = jax.value_and_grad(method.loss, has_aux=True)(
         state.params, key, batch, hyper
     )
-    updates, optimizer = _OPTIMIZER.update(modes.spare_statistics(gradient), state.optimizer)
+    gradient, free = map(modes.trainable, (modes.spare_statistics(gradient), state.params))
     # These hold traced numbers and no state, so they are made anew for each step.
     finish = optax.chain(
-        optax.add_decayed_weights(hyper.weight_decay, _kernels(state.params, False)),
-        optax.add_decayed_weights(
-            _DECODER_DECAY * hyper.weight_decay, _kernels(state.params, True)
-        ),
+        optax.add_decayed_weights(hyper.weight_decay, _kernels(free, False)),
+        optax.add_decayed_weights(_DECODER_DECAY * hyper.weight_decay, _kernels(free, True)),
         optax.scale_by_learning_rate(rate),
     )
-    updates, _ = finish.update(updates, finish.init(state.params), state.params)
-    params = optax.apply_updates(_with_new_statistics(state.params, key, batch, method), updates)
+    if isinstance(state.optimizer, _Chosen):
+        updates, optimizer = state.optimizer.update(gradient, free, rate)
+        decay, _ = finish.update(jax.tree.map(jnp.zeros_like, free), finish.init(free), free)
+        updates = jax.tree.map(jnp.add, updates, decay)
+    else:
+        updates, optimizer = _ADAM.update(gradient, state.optimizer)
+        updates, _ = finish.update(updates, finish.init(free), free)
+    params = jax.tree.map(
+        lambda old, update: old if update is None else optax.apply_updates(old, update),
+        _with_new_statistics(state.params, key, batch, method),
+        updates,
+    )
     return State(params, optimizer, state.steps + 1), {**info, "loss": loss}
 
 
@@ -139,10 +192,11 @@ def block(
     return state, jax.tree.map(jnp.mean, infos)
 
 
-def held_out_score(key: Array, params: Params, batch: Array, method: Method, hyper: Hyper) -> Array:
-    """Return the "score" of `batch` (environments, rows, ...), with the modules as at inference."""
+def held_out_log(key: Array, params: Params, batch: Array, method: Method, hyper: Hyper) -> Info:
+    """Return the log of `batch` (environments, rows, ...), with the modules as at inference."""
     with modes.never_training():
-        return method.loss(params, key, batch, hyper)[1]["score"]
+        info = method.loss(params, key, batch, hyper)[1]
+    return {f"held_out_{name}": jnp.mean(value) for name, value in info.items()}
 
 
 def fit(
@@ -163,8 +217,8 @@ def fit(
         steps: In all, rounded up to a multiple of `blocks`.
         rows: Per environment and step.
         blocks: How many times to log, and to score `held_out`.
-        held_out: (environments, rows, ...). If the method logs a "score", the parameters with
-            the lowest one here are returned instead of the last.
+        held_out: (environments, rows, ...), logged as "held_out_NAME". If the method logs a
+            "score", the parameters with the lowest one here are returned instead of the last.
 
     Returns:
         The parameters, and the log: an array (blocks,) per name. Divergence is not raised here:
@@ -177,13 +231,14 @@ def fit(
         state, info = block(
             key, state, data, hyper, length * blocks, method=method, steps=length, rows=rows
         )
-        if held_out is None or "score" not in info:
+        if held_out is not None:
+            info |= held_out_log(key, state.params, held_out, method, hyper)
+        if (score := info.get("held_out_score")) is None:
             return (state, state.params, lowest), info
-        score = held_out_score(key, state.params, held_out, method, hyper)
         best = jax.tree.map(
             lambda new, old: jnp.where(score < lowest, new, old), state.params, best
         )
-        return (state, best, jnp.fmin(score, lowest)), {**info, "held_out_score": score}
+        return (state, best, jnp.fmin(score, lowest)), info
 
     start = (state, state.params, jnp.array(jnp.inf))
     (_, params, _), log = jax.lax.scan(advance, start, jax.random.split(key, blocks))

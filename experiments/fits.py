@@ -1,6 +1,6 @@
 """One choice of the estimator's arguments, in the plain values that flags and results hold."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import flax.linen as nn
@@ -59,7 +59,7 @@ class Fit:
             check_width(arguments, features, interventions)
 
     def settings(self, seed: int) -> Record:
-        config = {name: v for name, v in asdict(self.config).items() if name not in _NOT_RESULTS}
+        config = {name: v for name, v in self.config.plain().items() if name not in _NOT_RESULTS}
         # Stored results without weights have no such key.
         if not config["weights"]:
             del config["weights"]

@@ -132,7 +132,7 @@ def test_held_out_rows_are_scored_without_dropout(data):
         # A fresh head gives odds of 0, whatever the encoder does.
         params = jax.tree.map(lambda leaf: leaf + 0.1, method.init(KEY, x))
         trained = method.loss(params, key, x, Hyper())[1]["score"]
-        return trained, train.held_out_score(key, params, x, method, Hyper())
+        return trained, train.held_out_log(key, params, x, method, Hyper())["held_out_score"]
 
     program = compiled(scores)
     first, second = (program(np.asarray(data.x)[:, :64], jax.random.key(seed)) for seed in (1, 2))

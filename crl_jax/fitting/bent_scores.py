@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,6 +18,7 @@ from crl_jax.discover.noisy_graph import LEAST_SIGNAL, NoisyGraph, clean_rows, s
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.skeleton import Skeleton
 from crl_jax.discover.target_sets import Rules, find_target_sets
+from crl_jax.fitting.hooks import Hooks
 from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.wide_runs import first_equations
 from crl_jax.latents import AdditiveNoise
@@ -35,27 +37,27 @@ _HYPER = Hyper(weight_decay=0.0, contrast_weight=0.0, likelihood_weight=1.0, spa
 
 
 @lru_cache(maxsize=8)
-def _program(k: int, interventions: int) -> Callable[..., jax.Array]:
+def _program(k: int, interventions: int, optimizer: train.Optimizer | None) -> Callable[..., Any]:
     method = OrderedFlow(
         nn.Dense(k, use_bias=False), nn.Dense(1), interventions, hits=interventions
     )
 
-    def run(bits: jax.Array, head: Params, data: train.Rows) -> jax.Array:
+    def run(bits: jax.Array, head: Params, data: train.Rows) -> Any:
         key, rows = as_key(bits), max(_BATCH // (interventions + 1), 2)
-        state = train.init(key, method, jnp.zeros((interventions + 1, 1, k)))
+        state = train.init(key, method, jnp.zeros((interventions + 1, 1, k)), optimizer)
         start = state.params | {
             "encoder": {"params": {"kernel": jnp.eye(k)}},
             "head": {"params": state.params["head"]["params"] | head},
         }
         state = state._replace(params=start)
-        params = train.fit(key, state, data, method, _HYPER, steps=_STEPS, rows=rows)[0]
-        return params["encoder"]["params"]["kernel"]
+        params, log = train.fit(key, state, data, method, _HYPER, steps=_STEPS, rows=rows)
+        return params["encoder"]["params"]["kernel"], log
 
     return jax.jit(run, compiler_options=compiler_options())
 
 
 @single_precision()
-def _trained(reading: Reading, skeleton: Skeleton, seed: tuple[int, int]) -> Skeleton:
+def _trained(reading: Reading, skeleton: Skeleton, seed: tuple[int, int], hooks: Hooks) -> Skeleton:
     """Fit the nodes by likelihood, together with curved mechanisms that need no order."""
     z, k = skeleton.nodes(reading.groups), len(skeleton.origin)
     head = first_equations(reading, skeleton, skeleton.allowed) | {
@@ -66,7 +68,9 @@ def _trained(reading: Reading, skeleton: Skeleton, seed: tuple[int, int]) -> Ske
     }
     sizes = reading.moments.size.astype(np.int32)
     data = train.Rows(*map(jnp.asarray, (np.concatenate(z), sizes.cumsum() - sizes, sizes)))
-    turn = _program(k, len(skeleton.hits))(key_data(*seed), jax.tree.map(np.float32, head), data)
+    run = _program(k, len(skeleton.hits), hooks.optimizer)
+    turn, log = run(key_data(*seed), jax.tree.map(np.float32, head), data)
+    hooks.begin(_STEPS)(log)
     unmixing = np.asarray(turn, float).T @ skeleton.unmixing
     return skeleton._replace(unmixing=unmixing) if np.isfinite(unmixing).all() else skeleton
 
@@ -127,7 +131,8 @@ def bend_scores(
     if not (asked or _is_curved(reading, skeleton, found.graph, _WORTH_TRYING)):
         return None
     for number in range(_ROUNDS):
-        bent = AdditiveNoise.on(reading, _trained(reading, skeleton, (task.seed, number)), True)
+        turned = _trained(reading, skeleton, (task.seed, number), task.hooks)
+        bent = AdditiveNoise.on(reading, turned, True)
         gains = bent.equations.cut_gains(bent.skeleton.nodes(reading.groups[1:]))
         hits = rules.choose(gains, reading.moments.size)
         if (hits == bent.skeleton.hits).all() or hits.sum() != len(hits):

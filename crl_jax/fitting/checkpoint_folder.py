@@ -3,6 +3,7 @@
 import re
 import shutil
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +27,19 @@ _UNVERIFIABLE = "[0-9a-f]" * 16
 
 @single_precision()
 def _code(run: "Run", params: Params) -> str:
-    """Return what a user's own loss computes, so that an edit to it starts training afresh."""
-    if not run.own_code:
-        return ""
-    example, hyper = run.network.example(), run.plan.hyper
-    traced = jax.make_jaxpr(run.network.method.loss)(params, jax.random.key(0), example, hyper)
-    # Its text gives only the shapes of the arrays that the loss closes over.
+    """Return what a user's loss and optimiser compute, so that an edit starts training afresh."""
+    text = ""
+    if run.own_code:
+        example, hyper = run.network.example(), run.plan.hyper
+        text += _traced(run.network.method.loss, params, jax.random.key(0), example, hyper)
+    if make := run.hooks.optimizer:
+        text += _traced(lambda rate, p: make(rate).update(p, make(rate).init(p), p), 1.0, params)
+    return text
+
+
+def _traced(function: Callable[..., Any], *arguments: Any) -> str:
+    traced = jax.make_jaxpr(function)(*arguments)
+    # Its text gives only the shapes of the arrays that the function closes over.
     return str(traced) + digest(jax.random.key_data(c) if _is_key(c) else c for c in traced.consts)
 
 

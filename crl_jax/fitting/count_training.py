@@ -10,6 +10,7 @@ import numpy as np
 from crl_jax import train
 from crl_jax.discover.curvature import unexplained
 from crl_jax.discover.moments import unit
+from crl_jax.fitting.hooks import Hooks
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.methods.base import Hyper, Params
@@ -102,9 +103,11 @@ def _start(params: Params, cells: Any, basis: np.ndarray) -> None:
 
 
 @lru_cache(maxsize=8)
-def _programs(method: CountVAE, steps: int, rows: int) -> tuple[Callable[..., Any], ...]:
+def _programs(
+    method: CountVAE, steps: int, rows: int, optimizer: train.Optimizer | None
+) -> tuple[Callable[..., Any], ...]:
     def first(bits: jax.Array) -> train.State:
-        return train.init(as_key(bits), method, jax.numpy.zeros(()))
+        return train.init(as_key(bits), method, jax.numpy.zeros(()), optimizer)
 
     def run(bits: jax.Array, state: train.State, x: jax.Array, hyper: Hyper) -> Any:
         data, blocks = train.Rows.stacked(x[None]), min(_BLOCKS, steps)
@@ -154,12 +157,12 @@ def _in_units_of_noise(fit: _Fit, least: int) -> dict[str, Params]:
 
 @single_precision()
 def _fit(
-    cells: Any, basis: np.ndarray, plan: Plan, weights: Sequence[float], seed: int
+    cells: Any, basis: np.ndarray, plan: Plan, weights: Sequence[float], seed: int, hooks: Hooks
 ) -> _Fit | None:
     """Start from `basis` (scores, k), and train a round for each of the prior's `weights`."""
     sizes = cells.counts.shape[1], cells.design.shape[1], int(cells.environment.max()) + 1
     method = CountVAE(basis.shape[1], *sizes, plan.hidden, plan.decoder_hidden)
-    first, run, infer = _programs(method, plan.steps, plan.rows)
+    first, run, infer = _programs(method, plan.steps, plan.rows, hooks.optimizer)
     state = jax.device_get(first(key_data(seed)))
     _start(state.params, cells, basis)
     params = jax.tree.map(np.float32, state.params)
@@ -169,6 +172,7 @@ def _fit(
         fresh = state._replace(params=params)
         params, log = jax.device_get(run(key_data(seed, number), fresh, x, hyper))
         logs.append(log)
+        hooks.begin(-(-plan.steps // len(log["loss"])))(log)
     found = [np.asarray(part, float) for part in infer(params, cells.scores, cells.log_size)]
     fit = _Fit(params, logs, *found)
     finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fit))
@@ -194,7 +198,7 @@ def _read_out(fit: _Fit, cells: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def train_counts(
-    cells: Cells, basis: np.ndarray, plan: Plan, sizes: tuple[int, int], seed: int
+    cells: Cells, basis: np.ndarray, plan: Plan, sizes: tuple[int, int], seed: int, hooks: Hooks
 ) -> Trained | None:
     """Return the networks and curves of a `CurvedMap`, or None if training found nothing.
 
@@ -207,7 +211,7 @@ def train_counts(
     plan = plan._replace(steps=-(-plan.steps // (len(_PILOT) + len(_ROUNDS))))
     least, most, logs = sizes[0], min(sizes[1], len(basis)), []
     for remaining in reversed(range(_MOST_PILOTS)):
-        if (pilot := _fit(cells, basis[:, :most], plan, _PILOT, seed)) is None:
+        if (pilot := _fit(cells, basis[:, :most], plan, _PILOT, seed, hooks)) is None:
             return None
         logs += pilot.logs
         known, missed, left = _read_out(pilot, cells)
@@ -217,7 +221,7 @@ def train_counts(
         basis = np.hstack([known, missed])[:, : np.clip(known.shape[1] + added, least, most)]
         if added == lacking.sum() or basis.shape[1] == most:
             break
-    if (fit := _fit(cells, basis, plan, _ROUNDS, seed)) is None:
+    if (fit := _fit(cells, basis, plan, _ROUNDS, seed, hooks)) is None:
         return None
     logs += fit.logs
     history = {name: np.concatenate([log[name] for log in logs]) for name in logs[0]}

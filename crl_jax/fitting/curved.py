@@ -149,7 +149,7 @@ def challenge(
     basis = np.pad(basis, ((0, weights.shape[1] - len(basis)), (0, 0)))
     plan = plan_for(task, len(h), basis.shape[1])
     most = least if fixed else max(least, _MOST_LATENTS)
-    trained = train_counts(cells, basis, plan, (least, most), task.seed)
+    trained = train_counts(cells, basis, plan, (least, most), task.seed, task.hooks)
     tried = f"{linear.choice} A nonlinear model was tried, as {share:.0%} of the signal is curved"
     if trained is None:
         return replace(linear, choice=f"{tried}, but its training diverged or found nothing.")

@@ -47,6 +47,7 @@ def _fit_model(task: Task) -> Steps[tuple[Task, Model]]:
             return task, model
         choice = f"{noisy.result.choice} The networks were tried, and failed their checks."
         return noisy.task, assemble(noisy.task, replace(noisy.result, choice=choice))
+    task.hooks.warn_if_idle()
     return noisy.task, assemble(noisy.task, noisy.result)
 
 

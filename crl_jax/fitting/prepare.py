@@ -22,6 +22,7 @@ from crl_jax.data.parts import Parts
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.controls import check_pool, check_zero
 from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.hooks import Hooks, find_optimizer, named_hooks
 from crl_jax.fitting.task import Task
 from crl_jax.latents import LATENTS
 from crl_jax.observations import OBSERVATIONS, choose_observation
@@ -85,11 +86,15 @@ def check_arguments(arguments: dict[str, Any]) -> None:
     config = arguments["config"]
     if not isinstance(config, Config | None):
         raise ValueError(f"config must be a crl_jax.Config, not {type(config).__name__}.")
+    if config and (hooks := named_hooks(config)):
+        find_optimizer(config.optimizer)
+        if not recipe.trains:
+            raise ValueError(f"method={recipe.name!r} trains nothing. Leave out Config's {hooks}.")
     if config and config.checkpoint_dir:
         local_path(config.checkpoint_dir)
         if not fixed:
             raise ValueError(
-                "A checkpoint can only be resumed with an integer random_state, or a JAX key. Set one."
+                "A checkpoint can only be resumed with an integer random_state or a JAX key."
             )
     if config and (unknown := (config.weights or {}).keys() - recipe.weights.keys()):
         raise ValueError(
@@ -215,6 +220,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         known=known,
         parts=parts if parts and parts.combined.any() else None,
         budget=Budget.of(config),
+        hooks=Hooks(config),
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
     found = *outliers.findings(dirt), *duplicates.findings(dirt), *faults(checked, pooled)

@@ -58,13 +58,16 @@ class Search:
             plan = recipe.repair(plan, repair)
         if not task.budget.spend(runs * plan.steps / max(usual, 1)) and not needed:
             return []
-        given = Start(network.architecture, repair, task.seed, task.sample_training, task.rows_of)
+        rows, hooks = (task.sample_training, task.rows_of), task.hooks
+        given = Start(network.architecture, repair, task.seed, *rows, hooks.optimizer, hooks.begin)
         adjust = recipe.start(given)
         if not recipe.trains:
             return [self.examine(network, Trained(adjust(network.parameter_shapes), {}))]
         seeds = [self.next_seed() for _ in range(runs)]
-        shared = self.trainee(network), plan, task.feed, task.config, adjust, task.has_own_code
-        results = yield [Run(*shared, seed, rows_seed=seeds[0]) for seed in seeds]
+        shared = self.trainee(network), plan, task.feed, task.config, hooks, adjust
+        results = yield [
+            Run(*shared, task.has_own_code, seed, rows_seed=seeds[0]) for seed in seeds
+        ]
         if all(isinstance(result, DivergenceError) for result in results):
             raise results[0]  # type: ignore[misc]
         return [self.examine(network, one) for one in results if isinstance(one, Trained)]

@@ -18,6 +18,7 @@ from crl_jax.data.parts import Parts
 from crl_jax.discover.effects import row_worth
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.hooks import Hooks
 from crl_jax.fitting.probe import Probe, probe_table
 from crl_jax.latents import AdditiveNoise, Latents, LinearGaussian, choose_latents
 from crl_jax.methods.base import Params
@@ -45,7 +46,7 @@ class Task:
         control: What the rows say of the control's labels.
         n_latents, n_context: None where they are to be found.
         parts: Of the labels, if some join several interventions.
-        budget: Shared by the tasks that are made of this one.
+        budget, hooks: Shared by the tasks that are made of this one.
     """
 
     arguments: dict[str, Any]
@@ -66,6 +67,7 @@ class Task:
     known: KnownEdges
     parts: Parts | None
     budget: Budget
+    hooks: Hooks
 
     @property
     def labels(self) -> list[Label]:

@@ -18,6 +18,7 @@ from crl_jax.config import Config
 from crl_jax.fitting.checkpoint import Checkpoint, Log, Progress, restore
 from crl_jax.fitting.checkpoint_folder import find_folder
 from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.hooks import Hooks
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network
 from crl_jax.parallel import compile_runs, mesh_of, spread
@@ -33,6 +34,8 @@ from crl_jax.support.compilation import (
 
 _BLOCK_STEPS = 200
 _HELD_OUT_VALUES = 1 << 22
+# Held-out values that select nothing are of so many batches, which cost about as much as one step.
+_WATCHED_BATCHES = 4
 # The most values that the widest layer of a small step holds.
 _SMALL_STEP = 50_000
 # Far above what guessing gives, which is the log of the environments and 1.
@@ -66,6 +69,7 @@ class Run:
     plan: Plan
     feed: Feed
     config: Config
+    hooks: Hooks
     adjust: Adjust
     own_code: bool
     seed: tuple[int, ...]
@@ -75,12 +79,13 @@ class Run:
     @property
     def program(self) -> Hashable:
         """Runs with equal programs differ only in traced values, so they can share a batch."""
-        plan = self.plan
-        return self.network, plan.steps, plan.rows, plan.hyper._fields, self.feed.layout
+        plan, code = self.plan, (self.network, self.hooks.optimizer)
+        return *code, plan.steps, plan.rows, plan.hyper._fields, self.feed.layout
 
     def first_state(self) -> train.State:
+        draw = _initialiser(self.network, self.hooks.optimizer)
         with single_precision():
-            state = jax.device_get(_initialiser(self.network)(key_data(*self.seed)))
+            state = jax.device_get(draw(key_data(*self.seed)))
         return state._replace(params=self.adjust(state.params))
 
     def held_out(self) -> np.ndarray:
@@ -91,9 +96,9 @@ class Run:
 
 
 @lru_cache(maxsize=32)
-def _initialiser(network: Network) -> Callable[..., train.State]:
+def _initialiser(network: Network, optimizer: train.Optimizer | None) -> Callable[..., train.State]:
     return jax.jit(
-        lambda key: train.init(as_key(key), network.method, network.example()),
+        lambda key: train.init(as_key(key), network.method, network.example(), optimizer),
         compiler_options=compiler_options(runs_once=True),
     )
 
@@ -108,9 +113,9 @@ def _stepper(network: Network, steps: int, rows: int, mesh: Mesh, each: int) -> 
         state, info = train.block(
             key, state, data, hyper, total, method=method, steps=steps, rows=rows
         )
-        if "score" in info:
-            info["held_out_score"] = train.held_out_score(key, state.params, held, method, hyper)
-        return state, info
+        if "score" not in info:
+            held = held[:, : _WATCHED_BATCHES * rows]
+        return state, info | train.held_out_log(key, state.params, held, method, hyper)
 
     sizes = network.architecture
     widest = max(sizes.hidden, sizes.decoder_hidden, math.prod(sizes.shape))
@@ -162,6 +167,7 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
     held, data = place([run.held_out() for run in runs]), None
     hyper = place([jax.tree.map(np.float32, run.plan.hyper) for run in runs])
     checkpoint, progress, log = Checkpoint(folders), first.config.progress, jax.device_get(log)
+    reports = [run.hooks.begin(length, len(log)) for run in runs]
     with tqdm(
         desc=first.network.architecture.method, total=blocks * length, initial=len(log) * length,
         unit="step", disable=None if progress is None else not progress, leave=False,
@@ -176,9 +182,12 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
                 state, info = advance((keys, state, data, held, hyper), (blocks * length,))
             log.append(jax.device_get(info))
             best = _keep_best(best, state.params, log)
-            if not np.isfinite(log[-1]["loss"]).any():
+            if alive := np.isfinite(log[-1]["loss"]).any():
+                checkpoint.save(state, best, log, final=index == blocks - 1)
+            for slot, report in enumerate(reports):
+                report(_one(log[-1], slot))
+            if not alive:
                 break
-            checkpoint.save(state, best, log, final=index == blocks - 1)
             bar.update(length)
 
     best = jax.device_get(best)
@@ -199,7 +208,9 @@ def _outcome(
     run: Run, params: Params, history: dict[str, np.ndarray], length: int
 ) -> Trained | DivergenceError:
     steps = length * np.arange(1, len(history["loss"]) + 1)
-    hopeful = all(abs(log[-1]) < _HOPELESS.get(name, np.inf) for name, log in history.items())
+    watched = {f"held_out_{name}" for name in history if name != "score"}
+    last = {name: log[-1] for name, log in history.items() if name not in watched}
+    hopeful = all(abs(value) < _HOPELESS.get(name, np.inf) for name, value in last.items())
     if hopeful and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
         # Copied, or each run would keep its whole batch's parameters alive.
         return Trained(jax.tree.map(np.array, params), {"step": steps, **history})

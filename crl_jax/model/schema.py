@@ -52,7 +52,7 @@ def to_record(model: Model) -> Record:
         arguments["encoder"] = "custom"
     if arguments["config"] is not None:
         # Where one machine kept its checkpoints is no part of the model.
-        arguments["config"] = asdict(arguments["config"]) | {"checkpoint_dir": None}
+        arguments["config"] = arguments["config"].plain() | {"checkpoint_dir": None}
     return {
         "method": {"name": model.recipe.name, "own": not is_built_in(model.recipe)},
         "arguments": arguments,

@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_STATISTICS = "batch_stats"
+STATISTICS = "batch_stats"
+# The collection of variables that no optimiser sees, such as a frozen module's weights.
+FIXED = "never_trained"
 _signature = cache(inspect.signature)
 # The arguments by which modules are told the mode, with their values in training.
 _FLAGS = {
@@ -79,8 +81,8 @@ def apply_module(module: nn.Module, variables: Any, x: Array) -> Array:
         block.calls += 1
         # Flax draws every stream that it is not given from "params".
         rngs = dict.fromkeys(("params", "dropout"), jax.random.fold_in(block.key, block.calls))
-        out, changed = module.apply(frozen, x, rngs=rngs, mutable=[_STATISTICS])
-    old, new = (jax.tree.leaves(tree.get(_STATISTICS)) for tree in (variables, changed))
+        out, changed = module.apply(frozen, x, rngs=rngs, mutable=[STATISTICS])
+    old, new = (jax.tree.leaves(tree.get(STATISTICS)) for tree in (variables, changed))
     block.statistics.update(zip(map(id, old), new, strict=True))
     return out
 
@@ -102,8 +104,14 @@ def spare_statistics(gradient: Any) -> Any:
     )
 
 
+def trainable(params: Any) -> Any:
+    """Return `params`, or their gradient, with None for what is `FIXED`."""
+    fixed = jax.tree_util.DictKey(FIXED)
+    return jax.tree.map_with_path(lambda path, leaf: None if fixed in path else leaf, params)
+
+
 def _is_statistic(path: tuple[Any, ...]) -> bool:
-    return jax.tree_util.DictKey(_STATISTICS) in path
+    return jax.tree_util.DictKey(STATISTICS) in path
 
 
 def _tell_mode(trains: bool, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -4,7 +4,7 @@ Its edge weights settle only after millions of rows. Images are too slow to give
 their keypoints are not.
 """
 
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import flax.linen as nn
@@ -13,7 +13,7 @@ import numpy as np
 from flax import traverse_util
 
 from crl_jax import train
-from crl_jax.methods.base import Hyper, Params
+from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.methods.contrastive import Contrastive
 from crl_jax.recipes.keypoint_start import find_templates, keypoint_features
 from crl_jax.recipes.start import Adjust, Start, overwrite
@@ -26,14 +26,14 @@ _HYPER = Hyper(learning_rate=5e-3, weight_decay=0.0, contrast_weight=1.0)
 _RIDGE = 1e-3
 
 
-@cache
-def _trainer(d: int) -> Any:
+@lru_cache(maxsize=8)
+def _trainer(d: int, optimizer: train.Optimizer | None) -> Any:
     method = Contrastive(nn.Dense(d), d)
 
-    def run(bits: jax.Array, x: jax.Array) -> Params:
+    def run(bits: jax.Array, x: jax.Array) -> tuple[Params, Info]:
         first, rest = jax.random.split(as_key(bits))
-        state, rows = train.init(first, method, x), train.Rows.stacked(x)
-        return train.fit(rest, state, rows, method, _HYPER, steps=_STEPS, rows=_ROWS)[0]
+        state, rows = train.init(first, method, x, optimizer), train.Rows.stacked(x)
+        return train.fit(rest, state, rows, method, _HYPER, steps=_STEPS, rows=_ROWS)
 
     return jax.jit(run, compiler_options=compiler_options())
 
@@ -48,8 +48,9 @@ def head_start(given: Start) -> Adjust:
     centre, whitener = x[0].mean(0), vectors / np.sqrt(values + _RIDGE * values[-1]) @ vectors.T
     white = ((x - centre) @ whitener).astype(np.float32)
     with single_precision():
-        params = _trainer(given.architecture.latents)(key_data(given.seed), white)
-    params = jax.device_get(params)
+        run = _trainer(given.architecture.latents, given.optimizer)
+        params, log = jax.device_get(run(key_data(given.seed), white))
+    given.reporter(_STEPS)(log)
     layer = params["encoder"]["params"]
     kernel = whitener @ layer["kernel"]
     new = {

@@ -8,6 +8,7 @@ from flax import traverse_util
 
 from crl_jax.methods.base import Params
 from crl_jax.recipes.architecture import Architecture
+from crl_jax.train import Optimizer
 
 Adjust = Callable[[Params], Params]
 
@@ -19,6 +20,8 @@ class Start(NamedTuple):
         repair: 0 for a first attempt, then the repair's number.
         sample: From a number of values to about as many of them, (environments, rows, ...).
         rows: From an environment and a number of rows to those rows, (rows, ...).
+        optimizer: The user's, for a start that trains.
+        reporter: From such a start's steps to what hands its log to the user's callback.
     """
 
     architecture: Architecture
@@ -26,6 +29,8 @@ class Start(NamedTuple):
     seed: int
     sample: Callable[[int], np.ndarray]
     rows: Callable[[int, int], np.ndarray]
+    optimizer: Optimizer | None
+    reporter: Callable[[int], Callable[[Mapping[str, Any]], None]]
 
 
 def overwrite(params: Params, new: Mapping[str, np.ndarray]) -> Params:
