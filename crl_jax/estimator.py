@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import flax.linen as nn
 import jax
 import numpy as np
 from sklearn import get_config
@@ -22,12 +21,19 @@ from crl_jax.fitting.prepare import prepare, seed_of
 from crl_jax.fitting.scheduler import Steps, run_alone
 from crl_jax.model import pickles
 from crl_jax.model.generative import Model
+from crl_jax.model.pure import Transform
 from crl_jax.recipes import Recipe, find_recipe
 from crl_jax.support.arguments import check_integer
 
 if TYPE_CHECKING:
+    import flax.linen as nn
     import networkx as nx
     import pandas as pd
+    from flax import nnx
+
+    from crl_jax.nn import Pretrained
+
+    Module = nn.Module | nnx.Module | Pretrained
 
 Seed = int | jax.Array | np.random.RandomState | np.random.Generator | None
 
@@ -51,8 +57,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         n_latents: "auto" finds which interventions share a target and which do nothing.
         n_context: Latents that no intervention touches.
         normalize: None, "log" for log(1 + x), or "counts" for raw counts, with their noise.
-        encoder: "auto", "mlp", "conv", "keypoint", or a Flax module from (rows, ...) to
-            (rows, any width). A linear map to the latents is put after it.
+        encoder: "auto", "mlp", "conv", "keypoint", or a Flax module of linen or NNX from
+            (rows, ...) to (rows, any width). A linear map to the latents is put after it. As a
+            `crl_jax.nn.Pretrained` it gets the raw rows, and can be frozen.
         n_restarts: Networks to train. The best on held-out rows is kept.
         config: Everything else. `set_params(config__steps=500)` changes one field.
         random_state: On one CPU an integer or a JAX key gives one result. A NumPy generator is
@@ -95,7 +102,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         n_latents: int | Literal["auto"] = "auto",
         n_context: int | Literal["auto"] = "auto",
         normalize: str | None = None,
-        encoder: str | nn.Module = "auto",
+        encoder: "str | Module" = "auto",
         n_restarts: int = 1,
         config: Config | None = None,
         random_state: Seed = None,
@@ -257,6 +264,13 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         # scikit-learn names the columns, but takes an index only from a DataFrame.
         return pd.DataFrame(latents, given.row_names)
 
+    def transform_function(self) -> Transform:
+        """Return `transform` as a pure JAX function, for `jit`, `vmap` and `jacobian`.
+
+        It is a pytree, and is called as `f(x, covariates=None, size=None)` on one raw row or many.
+        """
+        return Transform.of(self._model)
+
     def log_odds(
         self, X: Any, *, covariates: Any = None, size: Any = None, layer: str | None = None
     ) -> np.ndarray:
@@ -344,11 +358,14 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
+        if "encoder" in state:
+            state["encoder"] = pickles.pack_encoder(state["encoder"])
         return state | ({"_fitted": pickles.pack(self._fitted)} if "_fitted" in state else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An argument that is newer than the pickle takes its default.
         super().__setstate__(CausalRepresentation().get_params() | state)
+        self.encoder = pickles.unpack_encoder(self.encoder)
         if "_fitted" in state:
             self._fitted = pickles.unpack(state["_fitted"], self._arguments())
 
@@ -359,13 +376,13 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
 
 def load(
-    path: str | os.PathLike[str], *, method: Recipe | None = None, encoder: nn.Module | None = None
+    path: str | os.PathLike[str], *, method: Recipe | None = None, encoder: "Module | None" = None
 ) -> CausalRepresentation:
     """Read a model that `save` wrote. No code is run from the file.
 
     Args:
         method: The recipe that it was fitted with, if it was not a built-in one.
-        encoder: The Flax module that it was fitted with, if it was not a built-in one.
+        encoder: The Flax module or `Pretrained` that it was fitted with, if any.
     """
     from crl_jax.model.file import read_model
 

@@ -93,10 +93,17 @@ def _without_copies(
 
 
 def clean(
-    source: Source, environments: Environments, normalize: str | None
+    source: Source, environments: Environments, normalize: str | None, mends: bool = True
 ) -> tuple[Environments, Fences | None, Dirt]:
-    """Return the rows to fit, a table's fences, and what was found."""
+    """Return the rows to fit, a table's fences, and what was found.
+
+    Args:
+        mends: If not, a row with a wild cell is set aside like one that is wild as a whole.
+    """
     (fences, dirt), groups = _outliers(source, environments, normalize), environments.rows
+    if fences and not mends:
+        fences = replace(fences, scale=None, basis=None)
+        dirt = Dirt(dirt.rows, np.union1d(dirt.wild_rows, dirt.wild_cells[:, 0]))
     if (wild := dirt.wild_rows).size:
         groups = [np.setdiff1d(own, wild, assume_unique=True) for own in groups]
     if not _is_enough(groups):

@@ -101,6 +101,12 @@ class Covariates:
         """The covariate of each column of the design."""
         return [column["name"] for column in self.columns for _ in column.get("levels", [0])]
 
+    @property
+    def units(self) -> np.ndarray:
+        """(2, len(owners)): the mean and the scale that `design` takes out of each column."""
+        each = (column for column in self.columns for _ in column.get("levels", [0]))
+        return np.array([(c.get("mean", 0.0), c.get("scale", 1.0)) for c in each], float).T
+
     def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
         """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
         frame = {} if covariates is None else _frame(covariates, n_rows)

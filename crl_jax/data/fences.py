@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from crl_jax.data.source import Source
 
@@ -119,6 +122,23 @@ class Fences:
         guess = x * self.scale + self.centre
         rows[dirty] = np.where(wild, np.expm1(guess.clip(0)) if self.logged else guess, rows[dirty])
         return rows
+
+    def traced(self, rows: Array) -> tuple[Array, Array]:
+        """Return, in JAX, what `around` serves of `rows` (rows, features), and `void` (rows,)."""
+        # Not sign(x) log(1 + |x|), which has no slope at 0. Negative values are not served anyway.
+        x = (jnp.log1p(rows) if self.logged else rows) - self.centre
+        reach = self.reach.clip(max=np.finfo(np.float32).max)
+        wild = jnp.abs(x) / (_GAP if self.basis is None else 1) > reach
+        whole: Any = self.is_whole(wild.sum(1))  # type: ignore[arg-type]
+        if (basis := self.basis) is not None and self.scale is not None:
+            wild |= whole[:, None]
+            x = jnp.where(wild, 0, x) / np.where(self.scale, self.scale, 1)
+            x = jax.lax.fori_loop(
+                0, _ROUNDS, lambda _, x: jnp.where(wild, x @ basis @ basis.T, x), x
+            )
+            guess = x * self.scale + self.centre
+            rows = jnp.where(wild, jnp.expm1(guess.clip(0)) if self.logged else guess, rows)
+        return rows, whole & self.voids
 
     def around(self, source: Source) -> Source:
         """Return `source` with its wild values mended, if the fit's were."""

@@ -140,9 +140,9 @@ def examine(
 def _rebuild(task: Task, network: Network, params: Params) -> _Rebuilt | None:
     if not (network.decodes and task.is_table):
         return None
-    x = task.sample(task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
-    rows = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
-    h = network.encode(params, rows)
+    x = task.sample(task.encoder_feed, task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
+    x = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
+    rows, h = network.scaled(x), network.encode(params, x)
     return _Rebuilt(rows, h, rows - network.decode(params, h))
 
 

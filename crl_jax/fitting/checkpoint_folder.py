@@ -12,7 +12,7 @@ import numpy as np
 
 from crl_jax.methods.base import Params
 from crl_jax.support.atomic import replacing
-from crl_jax.support.compilation import single_precision
+from crl_jax.support.compilation import is_key, single_precision
 from crl_jax.support.digest import digest
 
 if TYPE_CHECKING:
@@ -40,11 +40,7 @@ def _code(run: "Run", params: Params) -> str:
 def _traced(function: Callable[..., Any], *arguments: Any) -> str:
     traced = jax.make_jaxpr(function)(*arguments)
     # Its text gives only the shapes of the arrays that the function closes over.
-    return str(traced) + digest(jax.random.key_data(c) if _is_key(c) else c for c in traced.consts)
-
-
-def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return str(traced) + digest(jax.random.key_data(c) if is_key(c) else c for c in traced.consts)
 
 
 def _name(run: "Run", params: Params) -> str:

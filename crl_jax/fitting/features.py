@@ -84,7 +84,8 @@ def with_features(task: Task, model: Model, noisy: bool, worth: float) -> Model:
     ]
     rows, d = np.sort(np.concatenate(drawn)), structure.d
     groups = [np.searchsorted(rows, own) for own in drawn]
-    h = np.concatenate([model.network.encode(model.params, x) for _, x in feed.stream(rows)])
+    blocks = task.encoder_feed.stream(rows)
+    h = np.concatenate([model.network.encode(model.params, x) for _, x in blocks])
     design = None if feed.source.design is None else feed.source.design[rows]
     if model.has_programmes:
         weights = _of_programmes(structure, h, design, groups)

@@ -11,6 +11,7 @@ from scipy import sparse
 from crl_jax.data.source import Source
 from crl_jax.observations.adjustment import Adjustment, adjusted
 from crl_jax.observations.base import Blocks, Observation
+from crl_jax.observations.paired import Paired
 from crl_jax.support.digest import digest
 from crl_jax.train import Rows
 
@@ -44,6 +45,13 @@ class Feed:
     def of_rows(self, train: list[np.ndarray], held: list[np.ndarray]) -> "Feed":
         """Return a feed of the same source, split otherwise."""
         feed = Feed(self.source, self.observation, self.adjustment, train, held, self._device_bytes)
+        feed.digest = self.digest
+        return feed
+
+    def paired(self) -> "Feed":
+        """Return a feed that serves the user's own rows beside the prepared ones."""
+        pairs: Any = Paired(self.observation)
+        feed = Feed(self.source, pairs, None, self.train, self.held, self._device_bytes)
         feed.digest = self.digest
         return feed
 

@@ -19,29 +19,38 @@ from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.leaks import leak_warnings
 from crl_jax.data.outliers import wild_covariates
 from crl_jax.data.parts import Parts
+from crl_jax.data.source import Source
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.controls import check_pool, check_zero
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks, find_optimizer, named_hooks
 from crl_jax.fitting.task import Task
 from crl_jax.latents import LATENTS
+from crl_jax.model.own_encoder import as_linen, has_weights, takes
+from crl_jax.nn.pretrained import Pretrained
 from crl_jax.observations import OBSERVATIONS, choose_observation
 from crl_jax.observations.adjustment import Adjustment
+from crl_jax.observations.images import working_shape
 from crl_jax.recipes import find_recipe
 from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
 from crl_jax.support.arguments import check_choice, check_integer
 from crl_jax.support.atomic import local_path
+from crl_jax.support.compilation import is_key
+from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks import duplicates, outliers
 from crl_jax.verdict.checks.control import faults
 
 _MOST_CONTEXT = 256
+# On so many rows of a table, or images, an encoder with weights is tried before the training.
+_TRIED_ROWS, _TRIED_IMAGES = 512, 64
 
 
 def seed_of(random_state: Any) -> int | None:
     """Return an integer or None as it is, draw one from a generator, or read a JAX key as one."""
     if isinstance(random_state, jax.Array):
-        typed = jax.dtypes.issubdtype(random_state.dtype, jax.dtypes.prng_key)
-        bits = np.asarray(jax.random.key_data(random_state) if typed else random_state)
+        bits = np.asarray(
+            jax.random.key_data(random_state) if is_key(random_state) else random_state
+        )
         if bits.dtype != np.uint32 or bits.shape not in ((2,), (4,)):
             raise ValueError(
                 "random_state must be one JAX key, such as jax.random.key(0), not an array of "
@@ -75,8 +84,13 @@ def check_arguments(arguments: dict[str, Any]) -> None:
             "mechanisms='nonlinear' needs intervention='perfect': a curve is only told from the "
             "mixing where its latent is cut off from its causes."
         )
-    if not isinstance(arguments["encoder"], nn.Module):
-        check_choice("encoder", arguments["encoder"], ("auto", *ENCODERS), "a Flax module")
+    if not (isinstance(encoder := arguments["encoder"], nn.Module) or has_weights(encoder)):
+        check_choice("encoder", encoder, ("auto", *ENCODERS), "a Flax module")
+    if isinstance(encoder, Pretrained) and arguments["normalize"]:
+        raise ValueError(
+            "A Pretrained encoder gets the rows as they are, so normalize cannot apply. Leave it "
+            "out, and pass X as the encoder expects it."
+        )
     seed = arguments["random_state"]
     fixed = not isinstance(seed, np.random.RandomState | np.random.Generator | None)
     if fixed:
@@ -143,6 +157,25 @@ def check_width(arguments: dict[str, Any], features: int, interventions: int) ->
         )
 
 
+def _needs_whole_rows(encoder: Any, source: Source, config: Config) -> bool:
+    """An NNX module was built for one size of input, which is most likely that of the rows."""
+    if isinstance(encoder, Pretrained) or not has_weights(encoder):
+        return False
+    if not source.is_images:
+        return True
+    usual = config.image_size == Config.image_size
+    return usual and not takes(encoder, working_shape(source.shape[1:], config.image_size))
+
+
+def _encoder(given: Any, feed: Feed) -> str | nn.Module:
+    images = feed.source.is_images
+    if not has_weights(given):
+        return ("keypoint" if images else "mlp") if given == "auto" else given
+    rows = spaced(np.sort(np.concatenate(feed.train)), _TRIED_IMAGES if images else _TRIED_ROWS)
+    blocks = feed.source.numbered(rows) if isinstance(given, Pretrained) else feed.stream(rows)
+    return as_linen(given, feed.observation, np.concatenate([x for _, x in blocks]))
+
+
 def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     """Check everything that can be checked before training, and split and scale the rows.
 
@@ -155,12 +188,18 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     environments = index_environments(given.labels(), control, source.shape[0])
     if source.size is not None and arguments["normalize"] != "counts":
         raise ValueError("size is each row's total count, so it needs normalize='counts'.")
+    raw = isinstance(arguments["encoder"], Pretrained)
     if covariates := Covariates.fit(frame := given.frame(), source.shape[0]):
+        if raw:
+            raise ValueError(
+                "A Pretrained encoder gets the rows as they are, so covariates cannot be removed "
+                "from them. Leave them out, or pass the encoder's output as X."
+            )
         source.design = covariates.design(frame, source.shape[0])
     pooled = list(environments.controls)
     # Before the rows are read, which can take minutes.
     model = choose_observation(arguments["normalize"], source.is_images)
-    environments, fences, dirt = clean(source, environments, arguments["normalize"])
+    environments, fences, dirt = clean(source, environments, arguments["normalize"], not raw)
     source = fences.around(source) if fences else source
     check_suitability(arguments, source.is_images, len(environments.labels) - 1)
     # A generator cannot be stored, and the integer drawn from it gives the same fit.
@@ -168,9 +207,10 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     seed = arguments["random_state"]
     seed = int(np.random.default_rng().integers(1 << 31) if seed is None else seed)
     recipe = find_recipe(arguments["method"])
+    whole = _needs_whole_rows(arguments["encoder"], source, config)
 
     def feed_of(environments: Environments) -> Feed:
-        observation = model.fit(source, environments, config)
+        observation = model.fit(source, environments, config, whole)
         adjustment = (
             Adjustment.fit(covariates, source, environments, observation) if covariates else None
         )
@@ -196,7 +236,6 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     known.check_labels(labels)
     for name, pairs in zip(("required_edges", "forbidden_edges"), known, strict=True):
         arguments = arguments | {name: None if arguments[name] is None else pairs}
-    automatic = "keypoint" if source.is_images else "mlp"
     confounded = []
     if covariates:
         confounded = confounding_warnings(covariates, source, environments)
@@ -214,7 +253,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         recipe=recipe,
         n_latents=None if arguments["n_latents"] == "auto" else int(arguments["n_latents"]),
         n_context=None if arguments["n_context"] == "auto" else int(arguments["n_context"]),
-        encoder=automatic if arguments["encoder"] == "auto" else arguments["encoder"],
+        encoder=_encoder(arguments["encoder"], feed),
         config=config,
         seed=seed,
         known=known,

@@ -77,7 +77,7 @@ def names_of(task: Task, structure: Structure, moments: Moments) -> list[str]:
 def _extent(task: Task, result: Result) -> Extent:
     def some(rows: np.ndarray) -> np.ndarray:
         few = spaced(np.sort(rows), PROBED[task.is_table])
-        return np.concatenate([x for _, x in task.feed.stream(few)])
+        return np.concatenate([x for _, x in task.encoder_feed.stream(few)])
 
     held, control = some(np.concatenate(task.feed.held)), some(task.environments.rows[0])
     return Extent.measure(result.network, result.trained.params, held, control)

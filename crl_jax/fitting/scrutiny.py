@@ -47,8 +47,9 @@ def _unexplained(task: Task, attempt: Attempt) -> float | None:
         return None
     network, params = attempt.network, attempt.trained.params
     rows = np.concatenate(task.groups)
-    x = task.feed.take(spaced(rows, unexplained.ROWS))
-    return unexplained.measure(x, x - network.decode(params, network.encode(params, x)))
+    x = task.encoder_feed.take(spaced(rows, unexplained.ROWS))
+    x, h = network.scaled(x), network.encode(params, x)
+    return unexplained.measure(x, x - network.decode(params, h))
 
 
 def _undecided(task: Task, attempt: Attempt, found: Structure) -> np.ndarray | None:

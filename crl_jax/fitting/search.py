@@ -64,7 +64,7 @@ class Search:
         if not recipe.trains:
             return [self.examine(network, Trained(adjust(network.parameter_shapes), {}))]
         seeds = [self.next_seed() for _ in range(runs)]
-        shared = self.trainee(network), plan, task.feed, task.config, hooks, adjust
+        shared = self.trainee(network), plan, task.encoder_feed, task.config, hooks, adjust
         results = yield [
             Run(*shared, task.has_own_code, seed, rows_seed=seeds[0]) for seed in seeds
         ]

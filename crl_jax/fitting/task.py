@@ -23,6 +23,7 @@ from crl_jax.fitting.probe import Probe, probe_table
 from crl_jax.latents import AdditiveNoise, Latents, LinearGaussian, choose_latents
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
+from crl_jax.nn.pretrained import Pretrained
 from crl_jax.recipes import Architecture, Problem, Recipe, is_built_in
 from crl_jax.recipes.plan import Plan, make_plan
 from crl_jax.verdict.finding import ControlCheck
@@ -108,6 +109,13 @@ class Task:
     def has_own_code(self) -> bool:
         return not (isinstance(self.encoder, str) and is_built_in(self.recipe))
 
+    @cached_property
+    def encoder_feed(self) -> Feed:
+        """Serves the rows to train on and to encode. A pretrained encoder needs them raw too."""
+        return (
+            self.feed.paired() if isinstance(self.arguments["encoder"], Pretrained) else self.feed
+        )
+
     @property
     def training_rows(self) -> int:
         return sum(map(len, self.feed.train))
@@ -136,13 +144,13 @@ class Task:
             network.check(recipe)
         return network, plan
 
-    def sample(self, groups: list[np.ndarray], values: int) -> np.ndarray:
+    def sample(self, feed: Feed, groups: list[np.ndarray], values: int) -> np.ndarray:
         """Return (environments, rows, ...), equally many of each group: about `values` in all."""
         rows = values // (len(groups) * int(np.prod(self.shape)))
-        return self.feed.sample(groups, min(max(rows, 32), max(map(len, groups))), [self.seed])
+        return feed.sample(groups, min(max(rows, 32), max(map(len, groups))), [self.seed])
 
     def sample_training(self, values: int) -> np.ndarray:
-        return self.sample(self.feed.train, values)
+        return self.sample(self.feed, self.feed.train, values)
 
     def rows_of(self, environment: int, n: int) -> np.ndarray:
         """Return `n` training rows of one environment, (n, ...)."""
@@ -177,7 +185,7 @@ class Task:
         """Return the representation (rows, k) of each of `groups`."""
         rows, params = np.concatenate(self.groups), jax.device_put(params)
         h = np.empty((len(rows), network.architecture.latents), np.float32)
-        for places, x in self.feed.pieces(rows):
+        for places, x in self.encoder_feed.pieces(rows):
             h[places] = network.encode(params, x)
         return np.split(h, np.cumsum([len(group) for group in self.groups])[:-1])
 

@@ -34,7 +34,7 @@ from crl_jax.support.compilation import (
 
 _BLOCK_STEPS = 200
 _HELD_OUT_VALUES = 1 << 22
-# Held-out values that select nothing are of so many batches, which cost about as much as one step.
+# Held-out values that select nothing are of so many batches, which cost next to nothing.
 _WATCHED_BATCHES = 4
 # The most values that the widest layer of a small step holds.
 _SMALL_STEP = 50_000
@@ -91,7 +91,7 @@ class Run:
     def held_out(self) -> np.ndarray:
         """Return (environments, rows, ...), to score the parameters on."""
         held = self.feed.held
-        most = _HELD_OUT_VALUES // (len(held) * math.prod(self.network.architecture.shape))
+        most = _HELD_OUT_VALUES // (len(held) * math.prod(self.feed.observation.shape))
         return self.feed.sample(held, min(max(most, 8), max(map(len, held))), self.rows_seed)
 
 
@@ -113,14 +113,26 @@ def _stepper(network: Network, steps: int, rows: int, mesh: Mesh, each: int) -> 
         state, info = train.block(
             key, state, data, hyper, total, method=method, steps=steps, rows=rows
         )
-        if "score" not in info:
-            held = held[:, : _WATCHED_BATCHES * rows]
-        return state, info | train.held_out_log(key, state.params, held, method, hyper)
+        if "score" in info:
+            info |= train.held_out_log(key, state.params, held, method, hyper)
+        return state, info
 
     sizes = network.architecture
     widest = max(sizes.hidden, sizes.decoder_hidden, math.prod(sizes.shape))
     small = each * (sizes.interventions + 1) * rows * widest <= _SMALL_STEP
     return compile_runs(advance, mesh, each, compiler_options=training_options(small))
+
+
+@lru_cache(maxsize=32)
+def _watcher(network: Network, rows: int, mesh: Mesh, each: int) -> Callable[..., Any]:
+    """Apart from the steps, this can be compiled in a hurry, which is most of what it costs."""
+
+    def watch(run: Any) -> Any:
+        bits, params, held, hyper = run
+        some = held[:, : _WATCHED_BATCHES * rows]
+        return train.held_out_log(as_key(bits), params, some, network.method, hyper)
+
+    return compile_runs(watch, mesh, each, compiler_options=compiler_options(runs_once=True))
 
 
 def _one(tree: Any, index: int) -> Any:
@@ -157,6 +169,7 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
     blocks = -(-first.plan.steps // _BLOCK_STEPS)
     length = -(-first.plan.steps // blocks)
     advance = _stepper(first.network, length, first.plan.rows, mesh, each)
+    watch = _watcher(first.network, first.plan.rows, mesh, each)
 
     @single_precision()
     def place(trees: list[Any]) -> Any:
@@ -180,6 +193,8 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
                 data = place([run.feed.window(wanted, (*run.rows_seed, index)) for run in runs])
             with single_precision():
                 state, info = advance((keys, state, data, held, hyper), (blocks * length,))
+                if "score" not in info:
+                    info |= watch((keys, state.params, held, hyper), ())
             log.append(jax.device_get(info))
             best = _keep_best(best, state.params, log)
             if alive := np.isfinite(log[-1]["loss"]).any():

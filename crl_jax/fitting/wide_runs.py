@@ -106,7 +106,7 @@ def train_ordered(
 
     plan = plan._replace(hyper=plan.hyper._replace(sparsity_weight=_SIMPLICITY))
     trainee = _with_head(network, OrderedHybrid, hits=len(head["nodes"]), holds=bool(held.any()))
-    shared, seed = (trainee, plan, task.feed, task.config, task.hooks), search.next_seed()
+    shared, seed = (trainee, plan, task.encoder_feed, task.config, task.hooks), search.next_seed()
     builds_on = start.trained.params, skeleton.hits, skeleton.allowed, held, freedom
     (trained,) = yield [Run(*shared, adjust, task.has_own_code, seed, seed, builds_on)]
     return _without_head(network, trained) if isinstance(trained, Trained) else None

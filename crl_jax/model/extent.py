@@ -17,12 +17,12 @@ _REMEDY = "Pass them in the units of the fit, and logged or scaled only if those
 
 
 def _errors(network: Network, params: Params, x: np.ndarray) -> np.ndarray:
-    residual = x - network.decode(params, network.encode(params, x))
+    residual = network.scaled(x) - network.decode(params, network.encode(params, x))
     return (residual.reshape(len(x), -1) ** 2).mean(1)
 
 
-def _spread(x: np.ndarray) -> float:
-    return float(np.sqrt(x.var(0, dtype=float).mean()))
+def _spread(network: Network, x: np.ndarray) -> float:
+    return float(np.sqrt(network.scaled(x).var(0, dtype=float).mean()))
 
 
 class Extent(NamedTuple):
@@ -42,14 +42,17 @@ class Extent(NamedTuple):
     ) -> "Extent":
         """`held` and `control` are (rows, ...), the first from all environments."""
         if not network.decodes:
-            return cls(None, _spread(control))
+            return cls(None, _spread(network, control))
         usual = float(np.quantile(_errors(network, params, held), 0.99))
-        return cls(_ERROR_MARGIN * usual + 1e-3, _spread(control))
+        return cls(_ERROR_MARGIN * usual + 1e-3, _spread(network, control))
 
     def complaint(self, network: Network, params: Params, x: np.ndarray) -> str | None:
         """Say how the inputs `x` (rows, ...) differ from the fitted ones, if they plainly do."""
         share = (_errors(network, params, x) > self.error).mean() if self.error else 0
-        if len(x) >= _FEWEST_ROWS and 0 < (spread := _spread(x)) < _COLLAPSED * self.spread:
+        if (
+            len(x) >= _FEWEST_ROWS
+            and 0 < (spread := _spread(network, x)) < _COLLAPSED * self.spread
+        ):
             how = f"they vary only {spread / self.spread:.2g} times as much"
         elif share > _STRANGE_SHARE:
             how = f"the model cannot reproduce {share:.0%} of them"

@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -48,9 +47,7 @@ def write_model(path: str | os.PathLike[str], model: Model) -> None:
         scratch.write_bytes(save(tensors, {_KEY: json.dumps(document)}))
 
 
-def read_model(
-    path: str | os.PathLike[str], method: Recipe | None, encoder: nn.Module | None
-) -> Model:
+def read_model(path: str | os.PathLike[str], method: Recipe | None, encoder: Any) -> Model:
     if Path(path).stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is past the limit of 2 GiB for a model file.")
     damaged = f"{path} is truncated or damaged, or is not a crl_jax model"

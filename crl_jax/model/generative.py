@@ -26,6 +26,7 @@ from crl_jax.model.summary import Summary, name_latents
 from crl_jax.model.treatment import Treatment, treatment_of
 from crl_jax.observations.adjustment import Adjustment, adjusted
 from crl_jax.observations.base import Observation
+from crl_jax.observations.paired import Paired
 from crl_jax.recipes import Architecture, Recipe
 from crl_jax.verdict.diagnostics import Diagnostics
 
@@ -119,7 +120,8 @@ class Model:
         step = -(-source.shape[0] // PROBED[self.architecture.is_table])
         complaint, void = wild_rows(fences, source) if fences else (None, np.zeros(0, int))
         mended = fences.around(source) if fences else source
-        for at, x in adjusted(mended, self.observation, self.adjustment):
+        served: Any = Paired(self.observation) if self.architecture.raw_shape else self.observation
+        for at, x in adjusted(mended, served, self.adjustment):
             some.append(x[at % step == 0])
             yield (
                 at,

@@ -1,5 +1,6 @@
 """A method's compiled functions, kept so that nothing compiles twice."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import chain
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from crl_jax.methods.base import Params
+from crl_jax.nn.raw_rows import OnPairs
 from crl_jax.recipes import Architecture, Recipe
 from crl_jax.support.compilation import compiler_options, single_precision
 
@@ -42,6 +44,8 @@ class Network:
     """Runs a method's networks on NumPy arrays of any length, in chunks of one size."""
 
     def __init__(self, method: Any, architecture: Architecture) -> None:
+        if architecture.raw_shape:
+            method = OnPairs(method, architecture.shape, architecture.raw_shape)
         self.method, self.architecture = method, architecture
         self._chunk = 2048 if architecture.is_table else 32
 
@@ -51,7 +55,15 @@ class Network:
 
     def example(self) -> jax.Array:
         """Return a batch to initialise from."""
-        return jnp.zeros((self.architecture.interventions + 1, 1, *self.architecture.shape))
+        sizes = self.architecture
+        shape = sizes.shape
+        if sizes.raw_shape:
+            shape = (math.prod(shape) + math.prod(sizes.raw_shape),)
+        return jnp.zeros((sizes.interventions + 1, 1, *shape))
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """Return what the decoder aims at (rows, *shape), of rows that are served for `encode`."""
+        return self.method.scaled(x) if self.architecture.raw_shape else x
 
     @cached_property
     @single_precision()
@@ -63,7 +75,8 @@ class Network:
         """Refuse a user's method or encoder now, if it would fail only after its training."""
         sizes = self.architecture
         needs = ["init", "encode"] + ["loss"] * recipe.trains + ["log_odds"] * recipe.own_log_odds
-        if missing := [name for name in needs if not hasattr(self.method, name)]:
+        built = self.method.method if sizes.raw_shape else self.method
+        if missing := [name for name in needs if not hasattr(built, name)]:
             raise ValueError(f"What the recipe {sizes.method!r} builds lacks {missing[0]}().")
         rows = jax.ShapeDtypeStruct((2, *sizes.shape), np.float32)
         try:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import flax.linen as nn
-
 from crl_jax.config import Config
 from crl_jax.data.fences import Fences
 from crl_jax.latents import densities
@@ -14,6 +12,7 @@ from crl_jax.model.combinations import Combinations
 from crl_jax.model.extent import Extent
 from crl_jax.model.generative import Model
 from crl_jax.model.network import network_of
+from crl_jax.model.own_encoder import as_linen, kind_of
 from crl_jax.model.reach import Reach
 from crl_jax.model.summary import Summary
 from crl_jax.model.weights import named_weights, params_from
@@ -28,6 +27,12 @@ Record = dict[str, Any]
 VERSION = 3
 # Each turns a record of its version into one of the next.
 _MIGRATIONS = {1: format1.migrate, 2: format2.migrate}
+_OWN_ENCODERS = {
+    "linen": "a linen module",
+    "nnx": "an NNX module",
+    "pretrained": "Pretrained(...)",
+    "frozen": "Pretrained(..., frozen=True)",
+}
 
 
 def check_version(version: int, where: str) -> None:
@@ -61,6 +66,7 @@ def to_record(model: Model) -> Record:
         "latents": _with_kind(model.latents, densities()),
         "network": {
             "encoder": sizes.encoder,
+            "own": None if sizes.custom is None else kind_of(model.arguments["encoder"]),
             "dimensions": sizes.latents,
             "interventions": sizes.interventions,
             "hidden": sizes.hidden,
@@ -112,7 +118,7 @@ def _diagnostics(stored: Record) -> Diagnostics:
 
 
 def from_record(
-    record: Record, version: int, where: str, method: Recipe | None, encoder: nn.Module | None
+    record: Record, version: int, where: str, method: Recipe | None, encoder: Any
 ) -> Model:
     """Rebuild a model of any version.
 
@@ -133,6 +139,12 @@ def from_record(
             f"{where} was fitted with your own encoder, and a model file holds no code. "
             "Pass the same module: load(path, encoder=module)."
         )
+    own = _known("own encoder", stored.get("own") or "linen", _OWN_ENCODERS, where)
+    if custom and kind_of(encoder) != own:
+        raise ValueError(
+            f"{where} was fitted with {_OWN_ENCODERS[own]} as its encoder, not with "
+            f"{_OWN_ENCODERS[kind_of(encoder)]}. Pass the same encoder."
+        )
     kind = _known("observation model", record["observation"]["kind"], OBSERVATIONS, where)
     observation = OBSERVATIONS[kind].from_record(record["observation"])
     kind = _known("latent model", record["latents"]["kind"], densities(), where)
@@ -144,7 +156,7 @@ def from_record(
         interventions=stored.get("interventions", len(record["environments"]) - 1),
         hidden=stored["hidden"],
         decoder_hidden=stored["decoder_hidden"],
-        custom=encoder if custom else None,
+        custom=as_linen(encoder, observation) if custom else None,
         constants=Constants(**stored["constants"] | {"blurs": tuple(stored["constants"]["blurs"])}),
     )
     params = params_from(stored["weights"], network_of(recipe.build, architecture))

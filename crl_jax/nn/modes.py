@@ -18,7 +18,7 @@ STATISTICS = "batch_stats"
 FIXED = "never_trained"
 _signature = cache(inspect.signature)
 # The arguments by which modules are told the mode, with their values in training.
-_FLAGS = {
+FLAGS = {
     "train": True,
     "training": True,
     "is_training": True,
@@ -41,7 +41,7 @@ _ALLOWED = ContextVar("allowed", default=True)
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -51,12 +51,12 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 def training(key: Array) -> AbstractContextManager[None]:
     """Within this block, `apply_module` drops units by `key` and normalises by the batch."""
-    return _setting(_TRAINING, _Training(key) if _ALLOWED.get() else None)
+    return setting(_TRAINING, _Training(key) if _ALLOWED.get() else None)
 
 
 def never_training() -> AbstractContextManager[None]:
     """Within this block, `training` does nothing, so that a loss can score held-out rows."""
-    return _setting(_ALLOWED, False)
+    return setting(_ALLOWED, False)
 
 
 def init_module(module: nn.Module, key: Array, x: Array) -> tuple[Array, Any]:
@@ -75,16 +75,23 @@ def apply_module(module: nn.Module, variables: Any, x: Array) -> Array:
         name: part if name == "params" else jax.lax.stop_gradient(part)
         for name, part in variables.items()
     }
-    with nn.intercept_methods(partial(_tell_mode, block is not None)):
-        if block is None:
-            return jnp.asarray(module.apply(frozen, x))
-        block.calls += 1
-        # Flax draws every stream that it is not given from "params".
-        rngs = dict.fromkeys(("params", "dropout"), jax.random.fold_in(block.key, block.calls))
-        out, changed = module.apply(frozen, x, rngs=rngs, mutable=[STATISTICS])
+    if block is None:
+        return run_module(module, frozen, x, None)[0]
+    block.calls += 1
+    out, changed = run_module(module, frozen, x, jax.random.fold_in(block.key, block.calls))
     old, new = (jax.tree.leaves(tree.get(STATISTICS)) for tree in (variables, changed))
     block.statistics.update(zip(map(id, old), new, strict=True))
     return out
+
+
+def run_module(module: nn.Module, variables: Any, x: Array, key: Array | None) -> tuple[Array, Any]:
+    """Return the output for `x` (rows, ...) and the new statistics. With a `key` it is training."""
+    with nn.intercept_methods(partial(_tell_mode, key is not None)):
+        if key is None:
+            return jnp.asarray(module.apply(variables, x)), {}
+        # Flax draws every stream that it is not given from "params".
+        rngs = dict.fromkeys(("params", "dropout"), key)
+        return module.apply(variables, x, rngs=rngs, mutable=[STATISTICS])
 
 
 def track_statistics(params: Any, key: Array, run: Callable[[], None]) -> Any:
@@ -92,7 +99,7 @@ def track_statistics(params: Any, key: Array, run: Callable[[], None]) -> Any:
     if not any(_is_statistic(path) for path, _ in jax.tree.leaves_with_path(params)):
         return params
     block = _Training(key)
-    with _setting(_TRAINING, block):
+    with setting(_TRAINING, block):
         run()
     return jax.tree.map(lambda leaf: block.statistics.get(id(leaf), leaf), params)
 
@@ -120,7 +127,7 @@ def _tell_mode(trains: bool, call: Callable[..., Any], args: Any, kwargs: Any, c
     if context.method_name != "__call__":
         return call(*args, **kwargs)
     signature = _signature(type(module).__call__)
-    if not (names := _FLAGS.keys() & signature.parameters.keys()):
+    if not (names := FLAGS.keys() & signature.parameters.keys()):
         return call(*args, **kwargs)
     bound = signature.bind_partial(module, *args, **kwargs)
     for name in names:
@@ -131,7 +138,7 @@ def _tell_mode(trains: bool, call: Callable[..., Any], args: Any, kwargs: Any, c
         if is_set:
             # Flax refuses a flag that is both set and passed. This module is a copy, bound for
             # one call, so the user's own stays as it is.
-            object.__setattr__(module, name, not _FLAGS[name])
+            object.__setattr__(module, name, not FLAGS[name])
         if is_passed or not is_set:
-            bound.arguments[name] = _FLAGS[name] == trains
+            bound.arguments[name] = FLAGS[name] == trains
     return call(*bound.args[1:], **bound.kwargs)

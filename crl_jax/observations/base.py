@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from jax import Array
 
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
@@ -26,8 +27,14 @@ class Observation(Protocol):
     takes_images: ClassVar[bool]
 
     @classmethod
-    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
-        """Measure the data, block by block. Raise `ValueError` if it does not suit."""
+    def fit(
+        cls, source: Source, environments: Environments, config: Config, whole: bool = False
+    ) -> Self:
+        """Measure the data, block by block. Raise `ValueError` if it does not suit.
+
+        Args:
+            whole: The inputs must have `raw_shape`: no column is dropped, and no image shrunk.
+        """
 
     @property
     def raw_shape(self) -> tuple[int, ...]:
@@ -39,6 +46,9 @@ class Observation(Protocol):
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, *raw_shape) to float32 (rows, *shape), with a mean square of about 1."""
+
+    def traced(self, rows: Array, size: Array | None) -> Array:
+        """Do what `inputs` does, in JAX and without checks. Only counts have a `size` (rows,)."""
 
     def inputs(self, source: Source, rows: np.ndarray | None = None) -> Blocks:
         """Yield the numbers and the `forward` of all rows, or of the sorted `rows`, in blocks."""

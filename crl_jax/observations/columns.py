@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy import sparse
 
 from crl_jax.data.source import Source
@@ -43,7 +45,7 @@ class Columns:
     Attributes:
         mean: (features,).
         scale: (features,). It is 0 for an unused column and negative for a reversed copy.
-        kept: (inputs,), the columns in use. None is constant, or a copy of an earlier one.
+        kept: (inputs,), the columns in use. Only in `whole` is one constant, or a copy of another.
         origin: (features,), the place in `kept` of each column or of what it copies.
         basis: (inputs, components) for a wide table, else None.
         clip: The largest absolute standard score.
@@ -62,6 +64,16 @@ class Columns:
     def shape(self) -> tuple[int, ...]:
         return self.kept.shape if self.basis is None else self.basis.shape[1:]
 
+    @property
+    def divisor(self) -> np.ndarray:
+        """(inputs,). That of a constant column is infinite, so that its score is always 0."""
+        return np.where(self.scale == 0, np.inf, self.scale)[self.kept]
+
+    def whole(self) -> "Columns":
+        """Keep every column, in its order."""
+        every = np.arange(len(self.mean))
+        return Columns(self.mean, np.abs(self.scale), every, every)
+
     def standardise(self, rows: Any) -> np.ndarray:
         """Map (rows, features) to the kept columns' standard scores (rows, inputs)."""
         if len(self.kept) < len(self.mean):
@@ -71,7 +83,7 @@ class Columns:
         # Subtracting before any rounding keeps the digits of a column with a large offset.
         dtype = np.result_type(rows, np.float32)
         scores = rows - self.mean[self.kept].astype(dtype)
-        scores /= self.scale[self.kept].astype(dtype)
+        scores /= self.divisor.astype(dtype)
         return np.clip(scores, -self.clip, self.clip, out=scores).astype(np.float32, copy=False)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
@@ -81,6 +93,15 @@ class Columns:
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, features) to (rows, *shape)."""
         scores = self.standardise(rows)
+        return scores if self.basis is None else scores @ self.basis
+
+    def traced(self, rows: Array) -> Array:
+        """Do `forward` in JAX."""
+        # The mean goes in two parts, so that a column with a large offset keeps its digits.
+        mean = self.mean[self.kept]
+        most = mean.astype(rows.dtype)
+        scores = (rows[:, self.kept] - most - (mean - most)) / self.divisor
+        scores = jnp.clip(scores, -self.clip, self.clip)
         return scores if self.basis is None else scores @ self.basis
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
@@ -110,10 +131,12 @@ class Columns:
         return replace(cls(*(record[name] for name in names)), followers=followers)
 
 
-def fit_columns(source: Source, values: Values) -> Columns:
-    """Measure the columns, and reduce very many to their principal components."""
+def fit_columns(source: Source, values: Values, whole: bool = False) -> Columns:
+    """Measure the columns. Unless all are to stay, reduce very many to principal components."""
     rng = np.random.default_rng(0)
     columns = measure_columns(source, values, rng)
+    if whole:
+        return columns.whole()
     if len(columns.kept) <= _WIDEST:
         return columns
     return replace(columns, basis=_basis(source.shape[0], values, columns, rng))

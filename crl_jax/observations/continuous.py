@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from jax import Array
 
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
@@ -24,8 +25,10 @@ class Continuous(Exact):
     columns: Columns
 
     @classmethod
-    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
-        return cls(fit_columns(source, source.numbered))
+    def fit(
+        cls, source: Source, environments: Environments, config: Config, whole: bool = False
+    ) -> Self:
+        return cls(fit_columns(source, source.numbered, whole))
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, features) to the values that `columns` was fitted on."""
@@ -50,6 +53,9 @@ class Continuous(Exact):
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
         return self.columns.forward(self.normalised(rows))
+
+    def traced(self, rows: Array, size: Array | None) -> Array:
+        return self.columns.traced(rows)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         return self.columns.inverse(x)

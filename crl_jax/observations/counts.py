@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy import sparse
 
 from crl_jax.config import Config
@@ -15,7 +18,7 @@ from crl_jax.observations.base import Blocks, Decode
 from crl_jax.observations.columns import Columns, measure_columns
 from crl_jax.observations.depth import Depths, levels_of
 from crl_jax.observations.log import Log, non_negative
-from crl_jax.observations.logged import refuse_logged, row_units
+from crl_jax.observations.logged import refuse_logged, row_units, traced_unit
 from crl_jax.observations.selection import narrow
 from crl_jax.support.spacing import spaced
 
@@ -133,7 +136,9 @@ class Counts(Log):
     depths: Depths | None = None
 
     @classmethod
-    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
+    def fit(
+        cls, source: Source, environments: Environments, config: Config, whole: bool = False
+    ) -> Self:
         parts, bursts = [], np.zeros(source.shape[1])
         for _, x in source.numbered(keep_sparse=True):
             parts.append(np.column_stack([_totals(x), row_units(x)]))
@@ -159,11 +164,11 @@ class Counts(Log):
             return (block[:2] for block in _logs(source, sizing, depth, depths, rows))
 
         columns = measure_columns(source, values, np.random.default_rng(0))
-        columns = narrow(columns, values, len(size), bursts)
+        columns = columns.whole() if whole else narrow(columns, values, len(size), bursts)
         sums, pairs, size = _sums(source, environments.rows[0], sizing)
         share = sums[columns.kept] / max(size.sum(), 1e-12)
         dispersion = pairs[columns.kept] / np.maximum(share**2 * (size**2).sum(), 1e-12) - 1
-        depths = depths.of_inputs(share * depth, dispersion, columns.scale[columns.kept])
+        depths = depths.of_inputs(share * depth, dispersion, columns.divisor)
         return cls(columns, depth, sizing, depths=depths)
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
@@ -179,14 +184,30 @@ class Counts(Log):
     def forward(self, rows: np.ndarray) -> np.ndarray:
         return self._inputs(self.normalised(rows), self.sizing.of(rows)[1] / self.depth)
 
-    def _logs(self, source: Source, rows: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
-        if source.size is None and self.sizing.coverage is not None:
+    def traced(self, rows: Array, size: Array | None) -> Array:
+        if size is None:
+            if self.sizing.rescales:
+                rows = rows / jax.vmap(traced_unit)(rows)[:, None]
+            size = rows.sum(1) / (self.sizing.coverage or 1)
+        ratio = size / self.depth
+        logs = jnp.log1p(rows / jnp.where(ratio > 0, ratio, 1)[:, None])
+        if self.depths is None:
+            return self.columns.traced(logs)
+        added, bias = self.depths.traced(rows, ratio)
+        return self.columns.traced(logs + added) - bias
+
+    def warn_without_size(self) -> None:
+        if self.sizing.coverage is not None:
             warnings.warn(
                 "The model was fitted with size, and none is given. Each row's is guessed from its "
                 "total, which is less accurate. Pass size=.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        if source.size is not None and self.sizing.coverage is None:
+
+    def _logs(self, source: Source, rows: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
+        if source.size is None:
+            self.warn_without_size()
+        elif self.sizing.coverage is None:
             raise ValueError("The model was fitted without size, so leave it out here too.")
         return _logs(source, self.sizing, self.depth, self.depths, rows)
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Self
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import gammaln, softmax
 
 # Tables are made at these doublings of a row's size over the median, and read at finer levels.
@@ -130,6 +132,14 @@ class Depths:
     def bias_by_level(self) -> np.ndarray:
         """(levels, inputs)."""
         return _by_level(self.bias)
+
+    def traced(self, counts: Array, ratio: Array) -> tuple[Array, Array]:
+        """Return, in JAX, the `correction` of `counts` (rows, features) and their inputs' bias."""
+        place = (jnp.log2(ratio.clip(1e-9)) - _DOUBLINGS[0]) / np.ptp(_DOUBLINGS)
+        levels = (place.clip(0, 1) * (_LEVELS - 1)).round().astype(int)
+        whole = (counts.clip(0, _COUNTS[-1]) + 0.5).astype(int)
+        added, bias = jnp.asarray(self._added), jnp.asarray(self.bias_by_level)
+        return added[levels[:, None], whole], bias[levels]
 
     def correction(self, counts: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Return what to add to the logarithms of `counts`, whose `levels` broadcast to them."""

@@ -32,6 +32,12 @@ def _resize(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return x.reshape(n, *shape)
 
 
+def working_shape(raw_shape: tuple[int, ...], longest: int) -> tuple[int, ...]:
+    height, width, channels = raw_shape
+    shrink = min(longest / max(height, width), 1)
+    return max(round(height * shrink), 2), max(round(width * shrink), 2), channels
+
+
 @dataclass(frozen=True)
 class Images(Exact):
     """An `Observation`.
@@ -53,11 +59,11 @@ class Images(Exact):
     high: float
 
     @classmethod
-    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
+    def fit(
+        cls, source: Source, environments: Environments, config: Config, whole: bool = False
+    ) -> Self:
         """Measure a sample of every environment's images."""
-        height, width, channels = source.shape[1:]
-        shrink = min(config.image_size / max(height, width), 1)
-        shape = (max(round(height * shrink), 2), max(round(width * shrink), 2), channels)
+        shape = source.shape[1:] if whole else working_shape(source.shape[1:], config.image_size)
         each = max(_SAMPLE_IMAGES // len(environments.rows), 8)
         rows = np.sort(np.concatenate([spaced(rows, each) for rows in environments.rows]))
         parts = [(_resize(block, shape), block.min(), block.max()) for block in source.blocks(rows)]
@@ -76,6 +82,9 @@ class Images(Exact):
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, *raw_shape) to (rows, *shape)."""
         return (_resize(rows, self.shape) - self.background) / self.scale
+
+    def traced(self, rows: Any, size: Any) -> Any:
+        return self.forward(rows)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Map (rows, *shape) back to (rows, *raw_shape), as floats in the original units."""

@@ -2,7 +2,9 @@
 
 from typing import ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
@@ -30,11 +32,16 @@ class Log(Continuous):
     normalize: ClassVar[str | None] = "log"
 
     @classmethod
-    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
-        return cls(fit_columns(source, each_block(source, _log)))
+    def fit(
+        cls, source: Source, environments: Environments, config: Config, whole: bool = False
+    ) -> Self:
+        return cls(fit_columns(source, each_block(source, _log), whole))
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         return _log(rows)
+
+    def traced(self, rows: Array, size: Array | None) -> Array:
+        return self.columns.traced(jnp.log1p(rows))
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         return np.expm1(np.maximum(super().inverse(x), 0))

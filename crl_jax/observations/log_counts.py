@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
@@ -31,14 +33,20 @@ class LogCounts(Log):
     depth: float
 
     @classmethod
-    def fit(cls, source: Source, environments: Environments, config: Config) -> Self:
+    def fit(
+        cls, source: Source, environments: Environments, config: Config, whole: bool = False
+    ) -> Self:
         totals = np.concatenate([rows.sum(1, dtype=float) for rows in source.blocks()])
         depth = float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
         values = each_block(source, partial(_log_at_depth, depth=depth))
-        return cls(fit_columns(source, values), depth)
+        return cls(fit_columns(source, values, whole), depth)
 
     def normalised(self, rows: np.ndarray) -> np.ndarray:
         return _log_at_depth(rows, self.depth)
+
+    def traced(self, rows: Array, size: Array | None) -> Array:
+        totals = rows.sum(1, keepdims=True)
+        return super().traced(rows * (self.depth / jnp.where(totals > 0, totals, 1)), None)
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"depth": self.depth}

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy import sparse
 
 _PROBE_ROWS = 200
@@ -31,6 +34,23 @@ def row_units(rows: Any) -> np.ndarray:
     divisor = np.gcd.reduceat(x.data.astype(np.int64), starts)
     units[others[enough]] = np.where(whole, divisor, np.where(lattice, least, 1))
     return units
+
+
+def traced_unit(row: Array) -> Array:
+    """Do `row_units` in JAX, for one row (features,). The factor has no derivative."""
+    x = jax.lax.stop_gradient(row)
+
+    def least_of(values: Array) -> Array:
+        return jnp.where(values > 0, values, jnp.inf).min()
+
+    least, whole = least_of(x), (x % 1 == 0).all()
+    lattice = jnp.abs(x / least - (x / least).round()).max() < 0.01
+    # Euclid's algorithm, on all the counts at once.
+    divisor = jax.lax.while_loop(
+        lambda step: whole & (x % step > 0).any(), lambda step: least_of(x % step), least
+    )
+    known = ((x > 0).sum() >= _FEWEST_COUNTS) & (x != 1).all() & (x >= 0).all()
+    return jnp.where(known & (whole | lattice), divisor, 1)
 
 
 def refuse_logged(rows: Any) -> None:

@@ -6,6 +6,7 @@ import flax.linen as nn
 
 from crl_jax.nn.constants import Constants
 from crl_jax.nn.images import Convolutions, Keypoints
+from crl_jax.nn.pretrained import Resumed
 from crl_jax.nn.tables import MLP, Decoder
 
 IMAGE_ENCODERS = {"conv": Convolutions, "keypoint": Keypoints}
@@ -41,6 +42,11 @@ class Architecture:
     @property
     def is_table(self) -> bool:
         return len(self.shape) == 1
+
+    @property
+    def raw_shape(self) -> tuple[int, ...] | None:
+        """Of the user's rows, if the encoder is pretrained and takes them as they are."""
+        return self.custom.snapshot.raw_shape if isinstance(self.custom, Resumed) else None
 
     def body(self) -> nn.Module:
         """Return the encoder that the user chose, from (rows, *shape) to (rows, any width)."""

@@ -51,5 +51,9 @@ def key_data(*seed: int) -> np.ndarray:
     return np.random.SeedSequence(seed).generate_state(2)
 
 
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def as_key(data: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
