@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 import pytest
 from numpy_screen import CONTROL, Screen, ScreenDesign, simulate_screen
 from scipy import stats
@@ -58,6 +59,9 @@ def test_it_takes_over_where_genes_peak(model: CausalRepresentation, screen: Scr
     assert model.adjacency_.shape == (3, 3)
     assert mcc(model, screen) > 0.95
     assert model.history_["step"][-1] >= CONFIG.steps
+    x, batch = screen.counts[:9].toarray(), screen.batch[:9]
+    pure = jax.jit(lambda x: model.transform_function()(x, batch))(x)
+    np.testing.assert_allclose(pure, model.transform(x, covariates=batch), atol=1e-3)
     responded = model.responded(screen.counts, screen.guide, covariates=screen.batch)
     active = np.array([screen.targets.get(guide) is not None for guide in screen.guide])
     escaped = responded[active & ~screen.responded]
@@ -103,7 +107,16 @@ def test_the_linear_model_stays_if_training_diverges(screen: Screen) -> None:
 
 
 def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
-    model = fit(screen, replace(CONFIG, learning_rate=1e-7))
+    rates, steps = [], []
+
+    def adam(rate: Any) -> Any:
+        rates.append(rate)
+        return optax.adam(rate, b2=0.95)
+
+    hooks = {"optimizer": adam, "callback": lambda step, _: steps.append(step)}
+    model = fit(screen, replace(CONFIG, learning_rate=1e-7, **hooks))
+    assert any(isinstance(rate, jax.Array) for rate in rates)
+    assert steps[-1] >= CONFIG.steps and set(np.diff(steps)) == {100}
     assert model.diagnostics_.model.startswith("A linear model")
     assert "no better" in model.diagnostics_.model
     assert not model.history_
