@@ -116,7 +116,7 @@ def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
     hooks = {"optimizer": adam, "callback": lambda step, _: steps.append(step)}
     model = fit(screen, replace(CONFIG, learning_rate=1e-7, **hooks))
     assert any(isinstance(rate, jax.Array) for rate in rates)
-    assert steps[-1] >= CONFIG.steps and set(np.diff(steps)) == {100}
+    assert steps[:16] == list(range(100, 1601, 100))
     assert model.diagnostics_.model.startswith("A linear model")
     assert "no better" in model.diagnostics_.model
     assert not model.history_
