@@ -42,13 +42,14 @@ def _numbered(labels: Any, order: list[str], path: Path) -> np.ndarray:
 def _read(path: Path, *more: str) -> pd.DataFrame:
     try:
         table = pd.read_csv(path, usecols=[*SENSORS, *COLOURS, *more])
-        return table.astype(dict.fromkeys([*SENSORS, *COLOURS], float))
+        np.asarray_chkfinite(table[[*SENSORS, *COLOURS]], float)
     except ValueError as error:
         raise ValueError(f"{path} is not as it was published: {error}") from None
+    return table
 
 
 def _rows(table: pd.DataFrame) -> Rows:
-    return Rows(table[SENSORS].to_numpy(), table[COLOURS].to_numpy())
+    return Rows(table[SENSORS].to_numpy(float), table[COLOURS].to_numpy(float))
 
 
 def _real_chain(path: Path) -> Dataset:

@@ -59,7 +59,9 @@ def responding(log_odds: np.ndarray, share: np.ndarray | float) -> np.ndarray:
 
 def with_escapers(log_odds: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Turn the responders' `log_odds` against the control into those of all rows."""
-    return np.logaddexp(log_odds + np.log(share), np.log1p(-share))
+    # A wild row has NaN, and has had its warning.
+    with np.errstate(invalid="ignore"):
+        return np.logaddexp(log_odds + np.log(share), np.log1p(-share))
 
 
 class _Group:
