@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from crl_jax.bench.dataset import Dataset, Rows, simulated
+from crl_jax.io import readers
+from crl_jax.io.part import Part
 from crl_jax.simulate import Design
 
 COLOURS = ["red", "green", "blue"]
@@ -39,30 +41,25 @@ def _numbered(labels: Any, order: list[str], path: Path) -> np.ndarray:
     return env
 
 
-def _read(path: Path, *more: str) -> pd.DataFrame:
-    try:
-        table = pd.read_csv(path, usecols=[*SENSORS, *COLOURS, *more])
-        np.asarray_chkfinite(table[[*SENSORS, *COLOURS]], float)
-    except ValueError as error:
-        raise ValueError(f"{path} is not as it was published: {error}") from None
-    return table
-
-
-def _rows(table: pd.DataFrame) -> Rows:
-    return Rows(table[SENSORS].to_numpy(float), table[COLOURS].to_numpy(float))
+def _rows(parts: list[Part]) -> Rows:
+    values = readers.rows_of(parts, [*SENSORS, *COLOURS])
+    table = np.asarray(values[0 : values.shape[0]], float)
+    if not np.isfinite(table).all():
+        raise ValueError(f"The tunnel's data in {parts[0].path.parent} has missing values.")
+    return Rows(table[:, : len(SENSORS)], table[:, len(SENSORS) :])
 
 
 def _real_chain(path: Path) -> Dataset:
-    table = _read(path, "env")
-    env = _numbered(table["env"], ["obs", *COLOURS], path)
-    return Dataset(_rows(table), env, np.eye(3, k=1), np.eye(3, dtype=bool), n_context=2)
+    part = readers.read_part(path, "env")
+    env = _numbered(part.labels, ["obs", *COLOURS], path)
+    return Dataset(_rows([part]), env, np.eye(3, k=1), np.eye(3, dtype=bool), n_context=2)
 
 
 def _light_tunnel(reference: Path) -> Dataset:
     names = [f"uniform_{colour}_{level}.csv" for colour in COLOURS for level in ("mid", "strong")]
-    tables = [_read(path) for path in (reference, *map(reference.with_name, names))]
-    env, hits = np.arange(7).repeat(list(map(len, tables))), np.eye(3, dtype=bool).repeat(2, 0)
-    return Dataset(_rows(pd.concat(tables)), env, np.zeros((3, 3)), hits, n_context=2)
+    parts = [readers.read_part(path, None) for path in (reference, *map(reference.with_name, names))]
+    env, hits = np.arange(7).repeat([p.rows for p in parts]), np.eye(3, dtype=bool).repeat(2, 0)
+    return Dataset(_rows(parts), env, np.zeros((3, 3)), hits, n_context=2)
 
 
 def _harissa(path: Path) -> Dataset:
