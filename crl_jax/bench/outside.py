@@ -31,7 +31,7 @@ _CALIBRATION = {
     "C0": 58.133073, "A": 1.42261211, "a1": 506.804975, "a2": 510.983431,
 }  # fmt: skip
 _SETTINGS = {"diode_ir": 2, "diode_vis": 1, "t_ir": 3, "t_vis": 3, "v_": 5}
-_CHAMBER = Design(d=5, dim_x=5, n=2000, mixing="linear", degree=1.0)
+_CHAMBER = Design(d=5, dim_x=5, n=2000, mixing="linear")
 
 
 def _numbered(labels: Any, order: list[str], path: Path) -> np.ndarray:
