@@ -1,4 +1,4 @@
-"""Remake docs/results.md, in about three hours on two cores. Run again, it goes on where it was.
+"""Remake docs/results.md, in about an hour on two cores. Run again, it goes on where it was.
 
 A line of `page.md` such as `@ benchmarks.speed` becomes that command's output. Commands marked `@`
 run side by side with a core each. Those marked `@@` then run alone, with every core.

@@ -103,7 +103,7 @@ class Results:
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def escaped(value: object) -> str:
-        return re.sub(r"([|<*\\]|\[(?=.*\]\())", r"\\\1", " ".join(str(value).split()))
+        return re.sub(r"([|*\\]|<(?! )|\[(?=.*\]\())", r"\\\1", " ".join(str(value).split()))
 
     table = [list(map(escaped, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
