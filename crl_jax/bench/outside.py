@@ -57,7 +57,9 @@ def _real_chain(path: Path) -> Dataset:
 
 def _light_tunnel(reference: Path) -> Dataset:
     names = [f"uniform_{colour}_{level}.csv" for colour in COLOURS for level in ("mid", "strong")]
-    parts = [readers.read_part(path, None) for path in (reference, *map(reference.with_name, names))]
+    parts = [
+        readers.read_part(path, None) for path in (reference, *map(reference.with_name, names))
+    ]
     env, hits = np.arange(7).repeat([p.rows for p in parts]), np.eye(3, dtype=bool).repeat(2, 0)
     return Dataset(_rows(parts), env, np.zeros((3, 3)), hits, n_context=2)
 
