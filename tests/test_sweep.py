@@ -43,9 +43,10 @@ def reference(module, tmp_path_factory):
     # absl and JAX may each print a line, so counts are compared with the simulator's one.
     compiled = Counter(re.findall(r"Compiling jit\((\S+)\)", done.stderr))
     once = compiled.pop("simulate")
-    assert once in (1, 2) and compiled["on_one_device"] == once
+    assert once in (1, 2)
+    assert compiled.pop("on_one_device") == 2 * once  # To train, and for the held-out curves.
     assert compiled.pop("precise") == 3 * once  # To encode, to decode, and for the tangents.
-    assert set(compiled.values()) == {once} and len(compiled) <= 6, compiled
+    assert set(compiled.values()) == {once} and len(compiled) <= 5, compiled
     return out
 
 
@@ -216,7 +217,8 @@ def test_own_pieces_and_any_setting_go_on_the_grid(module, tmp_path):
     done = module(*flags, "--cpu_devices=1", f"--out={tmp_path}", log_compiles=True)
     assert done.returncode == 0, done.stderr[-2000:]
     compiled = Counter(re.findall(r"Compiling jit\((\S+)\)", done.stderr))
-    assert compiled["on_one_device"] == 2 * compiled["simulate"]
+    # Each encoder has a program to train, and one for the held-out curves.
+    assert compiled["on_one_device"] == 2 * 2 * compiled["simulate"]
     records = Results(tmp_path).records
     assert len({record["mcc"] for record in records}) == 4
     assert all(r["mcc"] > 0.9 and r["shift"] == [2, 3] and r["dim_x"] == 12 for r in records)
