@@ -48,7 +48,7 @@ _truth = jax.jit(random_truth, static_argnums=1)
 
 def _draw(seed: int, intervention: str) -> tuple[Model, np.ndarray]:
     truth = _truth(jax.random.key(seed), Design(d=5, degree=1.5, intervention=intervention))
-    return Model(*(np.array(part, float) for part in truth.scms)), np.array(truth.targets)
+    return Model(*(np.array(part, float) for part in truth.scms[:3])), np.array(truth.targets)
 
 
 def _restated(first: Model, change: np.ndarray) -> Pair:

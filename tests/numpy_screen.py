@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from crl_jax import CausalRepresentation, metrics
-from crl_jax.simulate.curves import Additive
+from crl_jax.scm import Additive
 
 CONTROL = "control"
 _BLOCK = 2000

@@ -79,7 +79,7 @@ def test_a_latent_model(model):
         np.testing.assert_allclose(
             drawn.mean(0) / h[0].std(0), h[e].mean(0) / h[0].std(0), atol=0.06
         )
-        for noise in (found.noise_terms(drawn, e), refitted.noise_terms(h[e, 5000:], e)):
+        for noise in (found.explain(drawn, e)[1], refitted.explain(h[e, 5000:], e)[1]):
             np.testing.assert_allclose(noise.T @ noise / len(noise), np.eye(4), atol=0.1)
         if e:
             # Bayes' rule: the posterior of equally likely environments averages to a half.
@@ -87,7 +87,7 @@ def test_a_latent_model(model):
             posterior = np.exp(odds - logsumexp([odds, 0 * odds], axis=0))
             assert posterior.mean() == pytest.approx(0.5, abs=0.01) and posterior.std() > 0.2
     moved = found.refit(reading.of_rows(h + h[0].std(0)), READ)
-    assert np.abs(moved.noise_terms(h[0], 0).mean(0)).max() > 0.3
+    assert np.abs(moved.explain(h[0], 0)[1].mean(0)).max() > 0.3
 
     stored = through_json(found)
     np.testing.assert_array_equal(stored.log_odds(h[0]), found.log_odds(h[0]))

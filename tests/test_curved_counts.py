@@ -10,13 +10,9 @@ import numpy as np
 import optax
 import pytest
 from numpy_screen import CONTROL, Screen, ScreenDesign, simulate_screen
-from scipy import stats
 
 from crl_jax import CausalRepresentation, Config, load, metrics
-from crl_jax.discover.unbending import unbend
-from crl_jax.fitting import curved
-from crl_jax.methods.base import Hyper
-from crl_jax.methods.count_vae import CountVAE
+from crl_jax.fitting import scheduler
 
 DESIGN = ScreenDesign(
     d=3,
@@ -116,36 +112,13 @@ def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
     hooks = {"optimizer": adam, "callback": lambda step, _: steps.append(step)}
     model = fit(screen, replace(CONFIG, learning_rate=1e-7, **hooks))
     assert any(isinstance(rate, jax.Array) for rate in rates)
-    assert steps[:16] == list(range(100, 1601, 100))
+    assert steps[:8] == list(range(200, 1601, 200))
     assert model.diagnostics_.model.startswith("A linear model")
     assert "no better" in model.diagnostics_.model
     assert not model.history_
 
 
 def test_nothing_is_trained_on_a_straight_screen(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(curved, "train_counts", lambda *_: pytest.fail("It trained."))
+    monkeypatch.setattr(scheduler, "train_batch", lambda *_: pytest.fail("It trained."))
     screen = simulate_screen(0, replace(DESIGN, tuning="saturating"))
     assert "nonlinear" not in fit(screen).diagnostics_.model
-
-
-def test_a_latent_is_told_from_its_stronger_bend() -> None:
-    rng = np.random.default_rng(0)
-    z = rng.standard_normal((5000, 2))
-    h = np.hstack([4 * z, 16 * np.exp(-(z**2) / 2)]) @ stats.ortho_group.rvs(4, random_state=0)
-    h += rng.standard_normal(h.shape)
-    basis, share = unbend(h, h)
-    assert basis.shape == (4, 2)
-    assert metrics.r2(z, h @ basis) > 0.85
-    assert 0.4 < share < 0.6
-
-
-def test_the_loss_holds_the_negative_binomial_likelihood() -> None:
-    method, rng = CountVAE(2, 5, 0, 1, 4, 4), np.random.default_rng(0)
-    counts, log_size = rng.poisson(3, (8, 5)), rng.normal(0, 0.3, (8, 1))
-    batch = np.hstack([np.zeros((8, 1)), log_size, rng.normal(size=(8, 5)), counts])[None]
-    params = jax.jit(method.init)(jax.random.key(0), batch)
-    params["decoder"]["params"]["skip"] *= 0
-    info = jax.jit(method.loss)(params, jax.random.key(1), batch, Hyper())[1]
-    shape = np.exp(np.asarray(params["log_shape"]))
-    expected = -stats.nbinom.logpmf(counts, shape, shape / (shape + np.exp(log_size))).mean()
-    assert info["reconstruction"] == pytest.approx(expected, rel=1e-4)

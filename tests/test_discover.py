@@ -7,13 +7,14 @@ from worlds import gaussians, mixed_latents, truth_of
 from crl_jax import Config, metrics
 from crl_jax.data.environments import index_environments
 from crl_jax.discover import Moments, crosstalk, effects, read_structure
-from crl_jax.discover.error import signal_share
 from crl_jax.discover.graph import ancestors, forward_pairs, strongest_dag
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.stability import stability_of_tested_edges
+from crl_jax.infer.error import signal_share
+from crl_jax.infer.goodness import misfit, negentropy
 from crl_jax.recipes import RECIPES, Reading
 from crl_jax.simulate import Design
-from crl_jax.verdict.checks import misfit, missing_dimensions, non_gaussianity
+from crl_jax.verdict.checks import missing_dimensions
 from experiments.counterexamples import CASES
 
 NO_SHIFT = {"shift": (0.0, 0.0), "new_variance": (3.0, 6.0)}
@@ -170,11 +171,11 @@ def test_any_scores_give_a_dag(seed):
 def test_evidence_is_unbiased_and_measures_what_it_says():
     rng = np.random.default_rng(0)
     samples = rng.normal(size=(300, 200, 4))
-    assert np.mean([misfit.measure(x) for x in samples]) == pytest.approx(0, abs=0.002)
-    assert np.mean([non_gaussianity.measure(x) for x in samples]) == pytest.approx(0, abs=0.006)
+    assert np.mean([misfit(x) for x in samples]) == pytest.approx(0, abs=0.002)
+    assert np.mean([negentropy(x) for x in samples]) == pytest.approx(0, abs=0.006)
     x = rng.normal(size=(20_000, 4))
-    assert misfit.measure(x + [1, 0, 0, 0]) == pytest.approx(0.75 / 4, abs=0.02)
-    assert non_gaussianity.measure(np.abs(x)) > 0.05
+    assert misfit(x + [1, 0, 0, 0]) == pytest.approx(0.75 / 4, abs=0.02)
+    assert negentropy(np.abs(x)) > 0.05
     env = np.repeat([0, 1, 2], 1000)
     bundles = effects.Bundles(index_environments(env, 0, 3000), 3000, None)
     tests = effects.moment_tests(bundles, np.arange(3000), x[:3000] + 0.3 * (env == 2)[:, None])

@@ -16,10 +16,10 @@ from sklearn.base import clone
 from worlds import compiled
 
 from crl_jax import Config, load, metrics, train
+from crl_jax.infer.plan import make_plan
 from crl_jax.methods import Hyper
 from crl_jax.nn import Encoder, apply_module, init_module, training
 from crl_jax.recipes import RECIPES, Architecture, Problem
-from crl_jax.recipes.plan import make_plan
 from crl_jax.simulate import Design, simulate
 from experiments import own_method
 

@@ -12,13 +12,13 @@ from scipy.stats import multivariate_normal
 from worlds import compiled, gaussians, truth_of
 
 from crl_jax import train
+from crl_jax.infer.linear_start import linear_model
 from crl_jax.methods import Hybrid, Hyper, notears
 from crl_jax.methods.contrastive import pairwise_cross_entropy
 from crl_jax.methods.hybrid import environment_losses
 from crl_jax.nn import LinearMechanisms, QuadraticHead, RankOneHead
 from crl_jax.parallel import map_runs
 from crl_jax.recipes import RECIPES, Architecture
-from crl_jax.recipes.linear_start import linear_model
 from crl_jax.simulate import Design
 from crl_jax.support.compilation import compiler_options, training_options
 

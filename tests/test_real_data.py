@@ -1,7 +1,6 @@
 import json
 
 import anndata
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -28,19 +27,13 @@ def test_papalexi(real_data):
     assert found["within"] >= 0.9 and found["across"] <= 0.05 and found["loadings"] >= 0.8
 
 
-@pytest.fixture
-def linear_only(monkeypatch):
-    """The nonlinear model does not win on this screen, and takes most of a fit."""
-    monkeypatch.setattr("crl_jax.fitting.curved._SOME_BEND", np.inf)
-
-
-def test_papalexi_at_other_depths(real_data, linear_only):
+def test_papalexi_at_other_depths(real_data):
     found = real_screens.depth(real_data, seed=6)
     assert found["guide"] == "NTg7" and min(found["q at 25%"], found["q at 50%"]) > 0.05
     assert found["control's mean at 30%"] < 0.15
 
 
-def test_papalexi_by_gene(real_data, linear_only):
+def test_papalexi_by_gene(real_data):
     data = anndata.read_h5ad(real_data / "papalexi" / "papalexi_2021.h5ad")
     model = CausalRepresentation(control="non-targeting", normalize="counts", random_state=0)
     targets = model.fit(data, env="perturbation", covariates="bio_rep").targets_

@@ -88,7 +88,7 @@ def enlarged(model, interventions, d, rows):
         names=names,
     )
     structure = replace(
-        fitted.structure, targets=targets, adjacency=adjacency, scores=abs(adjacency)
+        fitted.structure, targets=targets, adjacency=adjacency, scores=abs(adjacency), hits=None
     )
     claims = fitted.diagnostics.claims | {"graph": "doubtful"}
     found = replace(fitted.diagnostics, claims=claims, reliability=dict.fromkeys(names, 0.9))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from test_verdict import verdict
 
+from crl_jax.infer.goodness import misfit
 from crl_jax.verdict import null
-from crl_jax.verdict.checks import fold, invariance, joint_skew, misfit, strays, unexplained
+from crl_jax.verdict.checks import fold, invariance, joint_skew, strays, unexplained
 from crl_jax.verdict.evidence import Scrutiny
 
 HITS, CHAIN = np.eye(3, dtype=bool), np.eye(3, k=1, dtype=bool)
@@ -95,7 +96,7 @@ def test_the_null_law_of_a_misfit_has_its_level(k, monkeypatch):
     monkeypatch.setattr(null, "LEVEL", 0.05)
     draws = np.random.default_rng(k).standard_normal((600, 300, k))
     bound = null.excess(k * (k + 3) // 2) / (2 * k * 300)
-    assert 0.025 < np.mean([misfit.measure(noise) > bound for noise in draws]) < 0.09
+    assert 0.025 < np.mean([misfit(noise) > bound for noise in draws]) < 0.09
 
 
 def test_a_faint_wall_only_explains_another_doubt():
@@ -112,7 +113,7 @@ def test_a_faint_wall_only_explains_another_doubt():
 @pytest.mark.parametrize("shaped, expected", [(1, "doubtful"), (3, "ok")])
 def test_a_wall_is_the_noise_s_own_where_every_latent_has_a_law(shaped, expected):
     wall = fold.Wall(depth=0.35, opposite=1.8, encoded=0.4, gap=0.1, moved=0.05, latent=1)
-    assert verdict(names="abc", more={"wall": wall}, shaped=shaped).verdict == expected
+    assert verdict(names="abc", more={"wall": wall, "shaped": shaped}).verdict == expected
 
 
 def test_a_tail_that_curves_shorten_is_no_wall_but_one_that_was_stretched_is():

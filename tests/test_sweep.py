@@ -190,7 +190,8 @@ def test_results_from_before_the_verdict_are_kept_and_pointed_out(module, tmp_pa
 def test_the_sweep_makes_the_runners_fit_with_sizing_repairs_and_verdict(module, tmp_path):
     """An idle intervention shrinks the network, and so few steps call for a repair."""
     flags = [*SWEEP[1:], "--d=2", "--targets=0,1,-1", "--mixing=waves", "--method=hybrid"]
-    flags += ["--fit_n_context=0"]
+    # A wider model's new start would mend the fit before any repair.
+    flags += ["--fit_n_context=0", "--mechanisms=linear", "--max_targets=1"]
     flags = [flag for flag in flags if "grid" not in flag] + ["--seeds=2", "--first_seed=5"]
     flags += ["--config=steps=200,learning_rate=0.001,max_repairs=1"]
     swept = ["experiments.sweep", *flags, "--cpu_devices=1", "--grid=max_repairs=1,0"]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from test_scrutiny import CHAIN, HITS, chain, judged
 
-from crl_jax.discover.moments import Moments
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import read_structure
 from crl_jax.discover.undecided import chance_of_edges, chance_of_reversal, wrong_entries
+from crl_jax.infer.moments import Moments
 from crl_jax.verdict.checks import invariance, undecided_edges
 from crl_jax.verdict.evidence import Scrutiny
 

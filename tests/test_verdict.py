@@ -7,7 +7,7 @@ import pytest
 from crl_jax.verdict import checks
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import Case
-from crl_jax.verdict.judge import OF_THE_DATA, OF_THE_FACTORS, OF_THE_FIT, judge
+from crl_jax.verdict.judge import OF_PROGRAMMES, OF_THE_DATA, OF_THE_FIT, judge
 
 
 def verdict(*, misfit=0.0, skew=0.001, held=1000, reliability=0.99, change=0.2, more=None, **case):
@@ -70,6 +70,6 @@ def test_a_diverged_restart_is_only_noted_where_others_agree():
 
 def test_every_file_of_checks_is_run():
     listed = [
-        module.__name__.rpartition(".")[2] for module in OF_THE_DATA + OF_THE_FIT + OF_THE_FACTORS
+        module.__name__.rpartition(".")[2] for module in OF_THE_DATA + OF_THE_FIT + OF_PROGRAMMES
     ]
     assert sorted(listed) == sorted(entry.name for entry in pkgutil.iter_modules(checks.__path__))

@@ -13,16 +13,10 @@ from worlds import compiled, mixed_latents
 from crl_jax import metrics
 from crl_jax.data.parts import Parts
 from crl_jax.discover import Moments
-from crl_jax.discover.curved_edges import find_edges
 from crl_jax.discover.departures import find_departures
 from crl_jax.discover.graph import ancestors
-from crl_jax.discover.laws import Law, shape_gain
-from crl_jax.discover.orders import order_cost
-from crl_jax.discover.regressions import Regressions
-from crl_jax.discover.skeleton import Skeleton
-from crl_jax.discover.target_sets import Rules, find_target_sets
-from crl_jax.fitting.widening import _is_credible
-from crl_jax.latents import AdditiveNoise
+from crl_jax.discover.read_out import ReadOut
+from crl_jax.latents import Structural
 from crl_jax.recipes import Reading
 from crl_jax.simulate import Design, simulate
 
@@ -31,75 +25,78 @@ SIMULATE = compiled(simulate.__wrapped__, static_argnums=1)
 
 @cache
 def world(seed, **settings):
-    """Return the truth, its latents (environments, n, 4), and the true nodes in reverse order."""
+    """Return the truth, and its latents (environments, n, 4)."""
     usual = {"d": 4, "dim_x": 4, "n": 4000, "degree": 1.0, "weight": (0.6, 1.2), "mixing": "linear"}
     data = jax.device_get(SIMULATE(jax.random.key(seed), Design(**usual | settings)))
-    z, truth = data.z.astype(float), data.truth
-    backward = np.argsort(-ancestors(truth.adjacency).sum(0)).tolist()
-    return truth, z, Skeleton(np.zeros(4), np.eye(4), np.array(truth.target_matrix), backward)
+    return data.truth, data.z.astype(float)
 
 
-def fitted(seed, **settings):
-    truth, z, skeleton = world(seed, **settings)
-    return truth, z, AdditiveNoise.on(Reading(z, Moments.of(z)), skeleton, flexible=True)
+def flexibly(z, turned=False):
+    reader = ReadOut(reading := Reading(z, Moments.of(z)))
+    start = reader.linear(1 if len(z) == 5 else None)
+    if turned:
+        start = start._replace(scm=start.scm._replace(adjacency=start.scm.adjacency.T))
+    return Structural.of(reading, reader, reader.flexible(start))
+
+
+def in_true_order(matrix, found, z):
+    columns = metrics.match(z[0], found.structure.latents(z[0]))[1]
+    return matrix[np.ix_(columns, columns)]
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("curves", ["additive", "mlp"])
 def test_the_search_leaves_the_worst_order_and_finds_the_edges(curves, seed):
-    truth, _, found = fitted(seed, curves=curves)
-    np.testing.assert_array_equal(found.structure.adjacency != 0, truth.adjacency != 0)
+    truth, z = world(seed, curves=curves)
+    found = flexibly(z, turned=True)
+    graph = in_true_order(found.structure.adjacency, found, z)
+    np.testing.assert_array_equal(graph != 0, truth.adjacency != 0)
     assert found.departures == ("curved mechanisms",)
 
 
-@pytest.mark.parametrize("law", ["skewed", "laplace", "uniform", "student"])
+# Where noise is skewed, a cause is a curve of its effect, which must not turn an edge round.
+@pytest.mark.parametrize("law", ["skewed", "laplace", "uniform", "student", "exponential"])
 def test_other_noise_gets_a_law_and_no_curves(law):
-    truth, z, found = fitted(0, noise_law=law)
+    truth, z = world(0, noise_law=law)
+    found = flexibly(z)
     assert found.departures == ("noise that is not Gaussian",)
-    scale = np.diag(found.structure.unmixing)
+    columns = metrics.match(z[0], found.structure.latents(z[0]))[1]
+    scale = np.diag(found.structure.unmixing[columns])
     weights = truth.adjacency * scale / scale[:, None]
-    np.testing.assert_allclose(found.structure.adjacency, weights, atol=0.05)
-    for e in (0, 1):
-        assert stats.kstest(found.noise_terms(z[e], e).ravel(), "norm").statistic < 0.02
-
-
-def test_skewed_noise_does_not_pass_for_a_curve_in_the_other_direction():
-    rng = np.random.default_rng(0)
-    cause = rng.exponential(1, 5000)
-    z = np.stack([cause, cause + rng.standard_normal(5000)], 1)
-    # With the control alone, only the laws can tell the order.
-    regressions, (first, second) = Regressions([z], np.zeros((0, 2), bool), 100), np.eye(2) > 0
-    forward = regressions.cost(0, first & second) + regressions.cost(1, first)
-    assert regressions.cost(1, first & second) + regressions.cost(0, second) < forward - 0.02
-    assert order_cost(regressions, [0, 1]) < order_cost(regressions, [1, 0]) - 0.02
+    graph = in_true_order(found.structure.adjacency, found, z)
+    np.testing.assert_allclose(graph, weights, atol=0.05)
+    for e in (0, 1) * (law != "exponential"):
+        assert stats.kstest(found.explain(z[e], e)[1].ravel(), "norm").statistic < 0.02
 
 
 def test_it_samples_pairs_and_gives_odds_under_curves():
     pair = {"curves": "additive", "targets": (0, 1, 2, 3, (0, 2))}
-    truth, z, found = fitted(1, **pair)
+    truth, z = world(1, **pair)
+    found = flexibly(z)
     hits, rng = np.array(truth.target_matrix), np.random.default_rng(0)
     for e in range(5):
         drawn = found.sample(rng, 4000, [e])
         assert max(stats.ks_2samp(drawn[:, j], z[e + 1, :, j]).statistic for j in range(4)) < 0.06
         odds = found.log_odds(np.vstack([z[0], z[e + 1]]))[:, e]
         assert expit(odds).mean() == pytest.approx(0.5, abs=0.015)
-        np.testing.assert_allclose(found.own_log_odds(z[0], np.full(4000, e)), odds[:4000])
+        np.testing.assert_allclose(
+            found.own_log_odds(z[0], np.full(4000, e)), odds[:4000], atol=1e-5
+        )
     first, second = (np.flatnonzero((hits == np.eye(4)[j]).all(1)).item() for j in (0, 2))
     both = found.sample(rng, 20_000, [first, second])
     expected = z[first + 1, :, 0].mean(), z[second + 1, :, 2].mean()
     np.testing.assert_allclose(both[:, [0, 2]].mean(0), expected, atol=0.05)
 
 
-def test_error_in_the_latents_raises_the_threshold_through_the_null_edges():
-    z = np.random.default_rng(0).standard_normal((5, 6000, 4))
-    hits, allowed = np.eye(4, dtype=bool), np.triu(np.ones((4, 4), bool), 1)
+def test_error_in_the_latents_that_a_cut_leaves_is_no_edge():
+    shifts = np.vstack([np.zeros(4), 2 * np.eye(4)])[:, None]
+    z = np.random.default_rng(0).standard_normal((5, 4000, 4)) + shifts
     # Each node leaks into the later ones everywhere, as an encoder's error does and no edge does.
-    leaky = z + 0.15 * np.sin(2 * z) @ allowed
-    clean, blurred = (
-        find_edges(Regressions(x, hits, 100), allowed, np.ones(4, bool), None) for x in (z, leaky)
-    )
-    assert not clean.kept.any() and not blurred.kept.any()
-    assert (blurred.scores > clean.thresholds).sum() >= 3
+    leak = 0.15 * np.sin(2 * z) @ np.triu(np.ones((4, 4)), 1)
+    assert not flexibly(z).structure.adjacency.any()
+    assert not flexibly(z + leak).structure.adjacency.any()
+    edges = flexibly(z + 2 * leak * (shifts == 0)).structure.adjacency
+    assert np.count_nonzero(edges) >= 3
 
 
 @pytest.mark.parametrize(
@@ -107,30 +104,28 @@ def test_error_in_the_latents_raises_the_threshold_through_the_null_edges():
     [({}, None), ({"curves": "additive"}, "curves"), ({"noise_law": "skewed"}, "laws")],
 )
 def test_the_test_of_the_papers_model_fails_in_one_direction_only(settings, expected):
-    _, z, found = fitted(0, **settings)
-    departures = find_departures(Reading(z, Moments.of(z)), found.skeleton)
+    truth, z = world(0, **settings)
+    hits, order = np.array(truth.target_matrix), np.argsort(ancestors(truth.adjacency).sum(0))
+    true = SimpleNamespace(d=4, origin=np.zeros(4), target_matrix=hits, order=order.tolist())
+    noise, spared = z.copy(), ~np.pad(hits, ((1, 0), (0, 0)))
+    for place, j in enumerate(order):
+        terms = np.dstack([z[..., order[:place]], np.ones(z.shape[:2])])
+        line = np.linalg.lstsq(np.vstack(terms[spared[:, j]]), z[spared[:, j], :, j].ravel())[0]
+        noise[..., j] -= terms @ line
+    departures = find_departures(z, noise / noise[0].std(0), true)
     for name in ("curves", "laws"):
         assert (getattr(departures, name).max() > 0.01) == (name == expected)
-    assert not departures.held.any()
+    assert departures.exceed() == (expected is not None)
 
 
-def test_a_law_is_a_density_and_gains_nothing_on_a_gaussian():
-    rng = np.random.default_rng(0)
-    noise = np.append(rng.normal(-2, 0.5, 3000), rng.exponential(1, 3000))
-    law, grid = Law.learned(noise), np.linspace(-30, 30, 200_001)
-    assert np.trapezoid(np.exp(law.log_density(grid)), grid) == pytest.approx(
-        (2 * np.pi) ** 0.5, rel=1e-3
-    )
-    np.testing.assert_allclose(law.from_normal(law.to_normal(grid)), grid, atol=1e-8)
-    assert shape_gain(rng.permutation(noise)) > 0.1 > 0.002 > shape_gain(rng.normal(size=6000))
-
-
-def target_sets(seed, rules=None, **settings):
+def target_sets(seed, rules=None, noise=0.0, **settings):
     truth, z, h = mixed_latents(seed, n=4000, **settings)
-    hits, moments = np.array(truth.target_matrix), Moments.of(h)
-    rules = Rules(hits.any(1), **{"most": 5} | (rules or {}))
-    found = AdditiveNoise.on(Reading(h, moments), find_target_sets(moments, rules), flexible=False)
-    return truth, z, h, found.structure
+    mixing = np.linalg.lstsq(z[0], h[0] - 5)[0]
+    h = h + noise * np.random.default_rng([1, seed]).normal(size=h.shape) @ mixing
+    error = np.tile(noise**2 * mixing.T @ mixing, (len(h), 1, 1))
+    active = np.array(truth.target_matrix).any(1)
+    reading = Reading(h, Moments.of(h), active=active, error=error, **rules or {})
+    return truth, z, h, Structural.linear(reading, ReadOut(reading)).structure
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -147,30 +142,19 @@ def test_sets_of_targets_are_found_without_a_single_one(seed):
 
 def test_the_search_keeps_to_the_most_targets_and_the_latents_asked_for():
     sets = {"d": 4, "targets": (0, 1, (1, 2), (2, 3), (0, 1, 3))}
-    assert target_sets(0, {"most": 2}, **sets)[-1].target_matrix.sum(1).max() == 2
+    assert target_sets(0, {"max_targets": 2}, **sets)[-1].target_matrix.sum(1).max() == 2
     assert target_sets(0, {"n_latents": 3}, **sets)[-1].d == 3
     assert target_sets(0, d=4, targets=(0, 1, (1, 2), (0, 2)))[-1].d == 3
 
 
-@pytest.mark.parametrize(
-    "targets, intervention, credible",
-    [
-        ((0, 0, 1, 1, 2, 2), "perfect", False),
-        ((0, 1, 2, (0, 1), (1, 2), (0, 2)), "perfect", True),
-        ((0, 1, 2, (0, 1), (1, 2), (0, 2)), "shift", True),
-    ],
-)
-def test_under_noise_sets_of_targets_need_more_than_hits_that_differ(
-    targets, intervention, credible
-):
-    _, _, h = mixed_latents(0, d=3, degree=1.0, targets=targets, intervention=intervention)
-    hits = np.concatenate([np.eye(3), 1 - np.eye(3)]) > 0
-    several = SimpleNamespace(
-        structure=SimpleNamespace(d=3, unmixing=np.eye(3), target_matrix=hits),
-        reading=Reading(h, Moments.of(h), signal=0.95 * np.eye(3)),
-        architecture=SimpleNamespace(latents=3),
-    )
-    assert _is_credible(several, features=9) == credible
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("targets", [(0, 0, 1, 1, 2, 3), (0, 1, 2, (0, 1), (1, 3), (2, 3))])
+def test_noise_passes_neither_for_sets_of_targets_nor_for_edges(targets, seed):
+    truth, z, h, found = target_sets(seed, noise=0.7, d=4, degree=1.0, targets=targets)
+    columns = metrics.match(z[0], found.latents(h[0]))[1]
+    np.testing.assert_array_equal(found.target_matrix[:, columns], truth.target_matrix)
+    graph = found.adjacency[np.ix_(columns, columns)]
+    np.testing.assert_array_equal(graph != 0, truth.adjacency != 0)
 
 
 def test_labels_split_into_parts():

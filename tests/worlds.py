@@ -27,7 +27,7 @@ def truth_of(seed, design):
 
 def gaussians(truth):
     """Return each environment's mean and covariance, in float64."""
-    return Model(*(np.array(part, float) for part in truth.scms)).moments()
+    return Model(*(np.array(part, float) for part in truth.scms[:3])).moments()
 
 
 def mixed_latents(seed, n=10_000, **settings):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover.moments import Moments, apply, unit
 from crl_jax.discover.optimize import descend
+from crl_jax.infer.moments import Moments, apply, unit
 
 
 class Regimes(NamedTuple):
@@ -23,13 +23,6 @@ class Regimes(NamedTuple):
     def of(cls, moments: Moments, targets: np.ndarray) -> "Regimes":
         own = np.append(-1, targets) == np.arange(targets.max() + 1)[:, None]
         return cls(cls.kept_of(moments, targets), moments._replace(mean=0 * moments.mean).pool(own))
-
-    @classmethod
-    def of_hits(cls, moments: Moments, hits: np.ndarray) -> tuple["Regimes", np.ndarray]:
-        """For `hits` (interventions, k). `cut` has a group for each, whose nodes are returned."""
-        own = np.pad(hits, ((1, 0), (0, 0)))
-        environments, nodes = own.nonzero()
-        return cls(moments.pool(~own.T), Moments(*(part[environments] for part in moments))), nodes
 
     @staticmethod
     def kept_of(moments: Moments, targets: np.ndarray) -> Moments:
@@ -91,22 +84,18 @@ def regress(cov: np.ndarray, parents: list[np.ndarray]) -> np.ndarray:
     return weights
 
 
-def refit(
-    latents: np.ndarray, regimes: Regimes, support: np.ndarray, nodes: np.ndarray | None = None
-) -> np.ndarray:
+def refit(latents: np.ndarray, regimes: Regimes, support: np.ndarray) -> np.ndarray:
     """Maximise the likelihood of perfect interventions on a given DAG.
 
     Args:
         latents: (k, k), the starting point.
         support: (k, k), true where [i, j] may be an edge i -> j.
-        nodes: The node of each group of `regimes.cut`, unless they come one to a node.
 
     Returns:
         (k, k): row j gives latent j.
     """
     kept, cut = regimes
-    k, nodes = len(latents), np.arange(len(cut.size)) if nodes is None else nodes
-    total = kept.size[0] + cut.size[nodes == 0].sum()
+    k, d, total = len(latents), len(cut.size), kept.size[0] + cut.size[0]
     parents = [np.flatnonzero(column) for column in support.T]
     # Stepping in the coordinates of the noise terms keeps the problem well conditioned.
     mix = np.linalg.inv(np.eye(k) - regress(kept.transform(latents).cov, parents).T)
@@ -118,9 +107,9 @@ def refit(
             cross = rows[own] @ kept.cov[j]
             residual[j, own] = -np.linalg.solve(cross @ rows[own].T, cross @ rows[j])
         kept_value, kept_gradient = _log_spread(residual @ rows, kept, total)
-        cut_value, cut_gradient = _log_spread(rows[nodes], cut, total)
+        cut_value, cut_gradient = _log_spread(rows[:d], cut, total)
         gradient = residual.T @ kept_gradient - np.linalg.inv(rows).T
-        np.add.at(gradient, nodes, cut_gradient)
+        gradient[:d] += cut_gradient
         return kept_value + cut_value - np.linalg.slogdet(rows)[1], mix.T @ gradient
 
     return unit(mix @ descend(objective, np.linalg.solve(mix, latents), 200)[0])

@@ -1,9 +1,10 @@
-"""The terms of which a curved mechanism is a sum."""
+"""Regressions on curves of the nodes, by which the checks look for what a model misses."""
 
 from itertools import combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
 # In standard deviations over all environments. Beyond, the terms level off and a line goes on.
 _REACH = 2.5
@@ -12,6 +13,8 @@ _KINDS = (
     (1, 2), (1, 3), (1, 4), (2, 2), (1, 5), (1, 6), (2, 3), (1, 7), (1, 8), (3, 3), (2, 4), (3, 4),
     (2, 5), (4, 4), (3, 5), (2, 6),
 )  # fmt: skip
+# In rows. It keeps a term small that few rows inform.
+_RIDGE = 0.05
 
 
 class Basis(NamedTuple):
@@ -49,18 +52,26 @@ class Basis(NamedTuple):
         terms = np.flatnonzero(~self.uses[:, ~parents].any(1))
         return terms if curved else terms[terms <= len(parents)]
 
-    def expand(self, z: np.ndarray, terms: np.ndarray | None = None) -> np.ndarray:
-        """Map (rows, k) to (rows, terms), all of them or the sorted `terms`."""
-        k, level = z.shape[1], np.tanh((z - self.centre) / self.scale).T.copy()
-        terms = np.arange(1 + k + len(self.degrees)) if terms is None else terms
+    def expand(self, z: np.ndarray) -> np.ndarray:
+        """Map (rows, k) to (rows, terms)."""
+        level = np.tanh((z - self.centre) / self.scale).T.copy()
         powers = [np.ones_like(level), level]
         while len(powers) <= self.degrees.max(initial=0):
             powers.append(2 * level * powers[-1] - powers[-2])
-        out = np.ones((len(terms), len(z)))
-        for row, term in zip(out, terms.tolist(), strict=True):
-            if term > k:
-                for node in np.flatnonzero(degrees := self.degrees[term - k - 1]):
-                    row *= powers[degrees[node]][node]
-            elif term:
-                row[:] = z[:, term - 1]
-        return out.T
+        products = np.ones((len(self.degrees), len(z)))
+        for row, degrees in zip(products, self.degrees, strict=True):
+            for node in np.flatnonzero(degrees):
+                row *= powers[degrees[node]][node]
+        return np.vstack([np.ones(len(z)), z.T, products]).T
+
+
+def solve(gram: np.ndarray, terms: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solve the normal equations of `terms`, given the sums of products `gram` of all."""
+    own = gram[np.ix_(terms, terms)] + _RIDGE * np.eye(len(terms))
+    return cho_solve(cho_factor(own, check_finite=False), right, check_finite=False)
+
+
+def squares(gram: np.ndarray, column: int, terms: np.ndarray, weights: np.ndarray) -> float:
+    """Return the sum of squares that `weights` of `terms` leave of another `column`."""
+    own = gram[np.ix_(terms, terms)] @ weights - 2 * gram[terms, column]
+    return max(float(gram[column, column] + weights @ own), 1e-12)

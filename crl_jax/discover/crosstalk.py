@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from crl_jax.discover.moments import Moments, unit
 from crl_jax.discover.optimize import descend
 from crl_jax.discover.targets import Changes
+from crl_jax.infer.moments import Moments, unit
 
 # A node's overlap is the sum of its squared cosines with the nearest others. Over very many, the
 # encoder's faint errors would add up to an overlap.

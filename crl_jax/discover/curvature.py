@@ -7,7 +7,7 @@ a further factor, along which opposite interventions on one latent would seem to
 import numpy as np
 from scipy.linalg import eigh, null_space
 
-from crl_jax.discover.moments import unit
+from crl_jax.infer.moments import unit
 
 _BASES = (1, 2, 3, 4, 6, 8, 12)
 # Of a direction's signal, the share that curves of stronger factors must explain.

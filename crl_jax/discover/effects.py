@@ -14,8 +14,8 @@ from scipy.special import fdtrc, stdtr
 from crl_jax.data.environments import Environments
 from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
 from crl_jax.discover.dependence import by_memory, inflation
-from crl_jax.discover.moments import Moments
 from crl_jax.discover.precision import CountingNoise
+from crl_jax.infer.moments import Moments
 
 _BUNDLES, _SPLITS = 512, 1000
 _SPREAD_DIMENSIONS = 8

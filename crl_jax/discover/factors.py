@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crl_jax.discover.moments import unit
+from crl_jax.infer.moments import unit
 
 MOST_FACTORS = 128
 # A factor that varies less than this, in units of its own noise, is mostly that noise.

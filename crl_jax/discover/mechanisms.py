@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crl_jax.discover.align import Regimes
-from crl_jax.discover.moments import Moments, apply, project
+from crl_jax.infer.moments import Moments, apply, project
 
 
 class Mechanisms(NamedTuple):

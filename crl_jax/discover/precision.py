@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from crl_jax.discover.moments import Moments
+from crl_jax.infer.moments import Moments
 
 
 class CountingNoise(NamedTuple):
@@ -45,7 +45,8 @@ class CountingNoise(NamedTuple):
         return self.variance @ (self.weights**2).sum(1) - ((self.tied @ self.weights) ** 2).sum(1)
 
 
-def _power(cov: np.ndarray, exponent: float) -> np.ndarray:
+def power(cov: np.ndarray, exponent: float) -> np.ndarray:
+    """Raise covariances (..., k, k) in units of the usual noise to a power."""
     values, vectors = np.linalg.eigh(cov)
     # A model of the noise may promise more of it than a direction has in all.
     return vectors * values.clip(0.25)[..., None, :] ** exponent @ vectors.swapaxes(-1, -2)
@@ -62,16 +63,12 @@ class Precision(NamedTuple):
     worth: np.ndarray
     shrink: np.ndarray | None = None
 
-    def with_noise(
-        self, noise: CountingNoise | None, rows: Sequence[np.ndarray], control: np.ndarray
-    ) -> Self:
-        """Allow for the depth of each environment's `rows`. `control` (rows, k) has its values."""
-        if noise is None:
-            return self
-        white = noise.times(whitener := Moments.of([control]).whitener())
-        cov = np.tensordot(noise.mixes(rows), white.covariances(), 1) + np.eye(len(whitener))
+    def with_noise(self, noise: np.ndarray, control: np.ndarray) -> Self:
+        """Allow for `noise` (environments, k, k). `control` (rows, k) has the control's values."""
+        whitener = Moments.of([control]).whitener()
+        cov = whitener @ (noise - noise[0]) @ whitener + np.eye(len(whitener))
         wider = np.trace(cov, axis1=1, axis2=2) / len(whitener)
-        shrink = np.linalg.inv(whitener) @ _power(cov, -0.5) @ whitener
+        shrink = np.linalg.inv(whitener) @ power(cov, -0.5) @ whitener
         return type(self)(self.worth / wider.clip(1), shrink)
 
     def moments(self, groups: Sequence[np.ndarray]) -> Moments:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from crl_jax.config import Config
-from crl_jax.discover.moments import Moments, unit
-from crl_jax.discover.precision import Precision
+from crl_jax.infer.moments import Moments, unit
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,10 @@ class Reading:
         n_latents: None where it is to be found.
         intervention: "perfect" or "imperfect".
         signal: (k, k), the share of the whitened representation that is not error, if known.
-        precision: By which `moments` allow for dependent rows and for depth, if they do.
+        error: (environments, k, k), the covariance of the representation's error, if known.
+        faint: (interventions,), true for those that may act, but are not surely `active`.
+        mechanisms, max_targets: As the estimator's, with None for no limit.
+        parts: (interventions, parts), true where a label holds a part, if labels have several.
     """
 
     groups: Sequence[np.ndarray]
@@ -35,11 +37,21 @@ class Reading:
     intervention: str = "perfect"
     config: Config = field(default_factory=Config)
     signal: np.ndarray | None = None
-    precision: Precision | None = None
+    error: np.ndarray | None = None
+    faint: np.ndarray | None = None
+    mechanisms: str = "auto"
+    max_targets: int | None = None
+    parts: np.ndarray | None = None
+
+    @property
+    def believed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Masks (interventions,) of those that surely act, and of those and the `faint` ones."""
+        active = np.ones(len(self.moments.size) - 1, bool) if self.active is None else self.active
+        return active, active if self.faint is None else active | self.faint
 
     def of_rows(self, groups: Sequence[np.ndarray]) -> "Reading":
         """Return the same reading of other rows."""
-        return replace(self, groups=groups, moments=Moments.of(groups), precision=None)
+        return replace(self, groups=groups, moments=Moments.of(groups))
 
     @cached_property
     def whitener(self) -> np.ndarray:

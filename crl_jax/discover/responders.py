@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from crl_jax.discover.moments import project
+from crl_jax.infer.moments import project
 
 # Pseudo-rows: for a variance of 1, and for the share that the other interventions have.
 _VARIANCE_ROWS, _SHARE_ROWS = 10.0, 20.0

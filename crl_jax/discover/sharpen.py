@@ -13,11 +13,11 @@ import numpy as np
 
 from crl_jax.discover import graph
 from crl_jax.discover.crosstalk import SEVERE_PAIR, Crosstalk
-from crl_jax.discover.moments import Moments, apply, unit
 from crl_jax.discover.optimize import descend
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.stability import bootstrap
 from crl_jax.discover.structure import Structure, oriented
+from crl_jax.infer.moments import Moments, apply, unit
 
 # With fewer latents or less error, the first read-out finds fewer false edges than this one.
 _FEWEST, _MOST_SIGNAL = 32, 0.9

@@ -6,9 +6,9 @@ import numpy as np
 
 from crl_jax.discover import graph
 from crl_jax.discover.align import Regimes
-from crl_jax.discover.moments import Moments
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Read, Structure
+from crl_jax.infer.moments import Moments
 from crl_jax.metrics import match
 
 _BUNDLES = _RESAMPLES = 20

@@ -10,9 +10,9 @@ from crl_jax.discover.align import Regimes, free_latents, refit, regress
 from crl_jax.discover.crosstalk import Crosstalk, find_overlap
 from crl_jax.discover.grouping import group_interventions
 from crl_jax.discover.mechanisms import Mechanisms
-from crl_jax.discover.moments import Moments, apply, unit
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.targets import Changes, find_noise, group_targets
+from crl_jax.infer.moments import Moments, apply, unit
 
 # The divergence, in nats, below which an intervention's change of covariance may be encoder error.
 SHIFT_ONLY = 0.012

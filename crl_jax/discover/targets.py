@@ -8,8 +8,8 @@ serves both.
 import numpy as np
 
 from crl_jax.discover.align import align_noise
-from crl_jax.discover.moments import Moments, apply, unit
 from crl_jax.discover.optimize import descend
+from crl_jax.infer.moments import Moments, apply, unit
 
 # Sharing costs about 0 of the weaker side's divergence on one target, and about 1 on two.
 _SHARING_COST = 0.17

@@ -1,54 +1,57 @@
-"""One trained network, read out and checked on held-out rows."""
+"""One representation, read under one model of the latents and checked on held-out rows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
 
-from crl_jax.discover import activity, effects
-from crl_jax.discover.dependence import DEPENDENT
-from crl_jax.discover.error import TANGENT_ROWS, signal_share
-from crl_jax.discover.moments import unit
-from crl_jax.discover.precision import Precision
+from crl_jax.discover import effects
+from crl_jax.discover.departures import Departures, find_departures
 from crl_jax.discover.reading import Reading
+from crl_jax.discover.responders import with_escapers
 from crl_jax.discover.structure import Structure
-from crl_jax.fitting.task import Task
+from crl_jax.fitting.encoding import Encoded, encode
+from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.trainer import Trained
-from crl_jax.latents import Latents
-from crl_jax.latents.additive_noise import AdditiveNoise
-from crl_jax.methods.base import Params
+from crl_jax.infer.goodness import misfit
+from crl_jax.infer.moments import unit
+from crl_jax.latents import Latents, Structural
 from crl_jax.model.network import Network
 from crl_jax.recipes import Architecture
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import misfit, missing_dimensions, non_gaussianity, reliability
+from crl_jax.verdict.checks import non_gaussianity, reliability, strays
 from crl_jax.verdict.evidence import Evidence
 
+_BENT_CONTEXT = 4
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Attempt:
     """A candidate result.
 
     Attributes:
-        reading: Of all rows, to which `latents` is fitted.
-        held: The representation (rows, k) of each environment's held-out rows.
-        contrast: The held-out cross-entropy between environments.
-        p_values: (interventions,), that each has no effect.
+        tested: The model of `latents` as the training rows alone give it.
         reliability: (d,), if it was measured.
-        worth: (environments,), of a row, in independent ones.
     """
 
-    network: Network
-    trained: Trained
-    reading: Reading
+    encoded: Encoded
     latents: Latents
-    held: list[np.ndarray]
+    tested: Latents
     evidence: Evidence
-    contrast: float
-    p_values: np.ndarray
     reliability: np.ndarray | None
-    worth: np.ndarray
+
+    @property
+    def network(self) -> Network:
+        return self.encoded.network
+
+    @property
+    def trained(self) -> Trained:
+        return self.encoded.trained
+
+    @property
+    def reading(self) -> Reading:
+        return self.encoded.reading
 
     @property
     def architecture(self) -> Architecture:
@@ -58,104 +61,112 @@ class Attempt:
     def structure(self) -> Structure:
         return self.latents.structure
 
+    @property
+    def wide(self) -> Structural | None:
+        """Its `latents`, if they may be wider than the paper's."""
+        return self.latents if isinstance(self.latents, Structural) else None
 
-class _Rebuilt(NamedTuple):
-    """Some held-out rows of a table, their representation and the decoder's residual."""
+    @property
+    def shares(self) -> np.ndarray:
+        """(interventions,): of each one's rows, those that respond."""
+        if self.wide:
+            return np.asarray(self.wide.interventions.share[1:], float)
+        return np.ones(len(self.structure.targets))
 
-    rows: np.ndarray
-    h: np.ndarray
-    residual: np.ndarray
+    @cached_property
+    def logits(self) -> list[np.ndarray]:
+        """For the held-out rows of each of some environments, their log-odds (rows, those)."""
+        among, some = spaced(np.arange(len(self.shares)), MOST_WIDENED), self.shares < 1
+        held = [self.encoded.held[e] for e in (0, *(among + 1))]
+        odds = self.tested.log_odds(np.concatenate(held))
+        odds[:, some] = with_escapers(odds[:, some], self.shares[some])
+        ends = np.cumsum([len(h) for h in held])[:-1]
+        return np.split(np.pad(odds[:, among], ((0, 0), (1, 0))), ends)
+
+    @cached_property
+    def contrast(self) -> float:
+        """The held-out cross-entropy between environments."""
+        each = [(logsumexp(g, axis=1) - g[:, e]).mean() for e, g in enumerate(self.logits)]
+        return float(np.mean(each))
+
+    @cached_property
+    def explained(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The nodes and the noise terms (rows, k) of some of each environment's rows."""
+        some = (spaced(h, strays.MOST_ROWS) for h in self.reading.groups)
+        pairs = [self.latents.explain(h, e) for e, h in enumerate(some)]
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+    @cached_property
+    def largest_misfits(self) -> np.ndarray:
+        """(environments,), as `strays.measure` gives them."""
+        d, terms = self.structure.d, self.explained[1]
+        largest = np.array([strays.measure(noise, d) for noise in terms])
+        if not self.wide:
+            return largest
+        # Context is spared too, but it may hold bends of the latents.
+        return np.maximum(largest, [strays.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
+
+    @cached_property
+    def departures(self) -> Departures:
+        return find_departures(*self.explained, self.structure)
 
 
-def examine(
-    task: Task, network: Network, trained: Trained, fit: Callable[[Reading], Latents] | None = None
-) -> Attempt:
-    """Read a network's causal structure, and gather the evidence on it.
+def examine(task: Task, network: Network, trained: Trained) -> Attempt:
+    """Read a network's causal structure as its recipe does, and gather the evidence on it."""
+    return attempt_of(task, encode(task, network, trained))
 
-    Args:
-        fit: Gives the latent model, in place of the one that the recipe's read-out leads to.
-    """
-    params, read = trained.params, task.recipe.read
-    seen, held = task.split(encoded := task.encode(network, params))
-    worth = task.row_worth(encoded)
-    # Products of dependent rows forget twice as fast as the rows do.
-    precision = Precision(2 * worth / (1 + worth**2))
-    seen_moments, rows = precision.moments(seen), np.array([len(h) for h in encoded])
-    # Held-out rows lie apart, but share the error of the recording that they are from.
-    held_rows = 1 / (1 / np.array([len(h) for h in held]) + (1 / worth - 1) / rows)
-    areas, distances = activity.separation(seen_moments, held, held_rows)
-    p_values = activity.p_values(distances, task.probe and task.probe.p_values)
-    # A network can tell shallow rows by their noise, and held-out rows of a recording by their
-    # neighbours. The probe allows for both.
-    if task.probe and (task.arguments["normalize"] == "counts" or worth.min() < DEPENDENT):
-        p_values = task.probe.p_values
-    active = effects.certain(p_values)
-    # The latents asked for must come from somewhere, so the clearest interventions count.
-    assumed = active.copy()
-    assumed[np.argsort(-distances - 1e9 * active)[: task.n_latents or 1]] = True
 
-    groups = [np.concatenate(pair) for pair in zip(seen, held, strict=True)]
-    choices = task.n_latents, task.arguments["intervention"], task.config
-    reading = Reading(groups, precision.moments(groups), params, assumed, *choices)
-    rebuilt = _rebuild(task, network, params)
-    if rebuilt is not None and task.recipe.searches:
-        h = spaced(rebuilt.h, TANGENT_ROWS)
-        colouring = reading.colouring.astype(np.float32)
-        tangents = (tangent @ colouring for tangent in network.tangents(params, h))
-        reading = replace(reading, signal=signal_share(tangents, rebuilt.residual))
-    latents = fit(reading) if fit else task.first_latents.fit(reading, read)
+def attempt_of(task: Task, encoded: Encoded, latents: Latents | None = None) -> Attempt:
+    """Gather the evidence on `latents`. None takes those that the recipe's read-out leads to."""
+    reading, read, rebuilt = encoded.reading, task.recipe.read, encoded.rebuilt
+    latents = latents or task.first_latents.fit(reading, read)
     structure, hits = latents.structure, latents.structure.target_matrix
-    wide = latents if isinstance(latents, AdditiveNoise) else None
-
-    # The result uses every row. The density that the held-out rows test has seen none of them.
-    tested = latents.refit(replace(reading, groups=seen, moments=seen_moments), read)
-    noise = [tested.noise_terms(h, e) for e, h in enumerate(held)]
-    logits = (np.pad(tested.log_odds(h), ((0, 0), (1, 0))) for h in held)
-    contrast = np.mean([(logsumexp(g, axis=1) - g[:, e]).mean() for e, g in enumerate(logits)])
-    error, missing, steadiness = _decoder_checks(task, network, reading, structure, rebuilt)
+    # The density that the held-out rows test has seen none of them.
+    tested = latents.refit(encoded.seen, read)
+    noise = [tested.explain(h, e)[1] for e, h in enumerate(encoded.held)]
+    wide = latents if isinstance(latents, Structural) else None
+    shares = wide.interventions.share if wide else np.ones(len(noise))
+    rows, active = reading.moments.size, effects.certain(encoded.p_values)
+    latent_rows, steadiness = (rows * shares)[1:] @ hits, None
+    if wide and task.noise is not None:
+        # Both a cause and its effect are measured with noise.
+        active, steadiness = active | (active.any() & hits.any(1)), wide.reliability
+        latent_rows = latent_rows * steadiness**4
+    elif rebuilt is not None:
+        steadiness = _reliability(task, encoded, structure)
+    linear = encoded.network.architecture.encoder == "factors"
     evidence = Evidence(
-        rows=reading.moments.size,
-        held_rows=held_rows,
+        rows=rows,
+        held_rows=encoded.held_rows,
         active=active,
         blurred=(structure.targets >= 0) & structure.crosstalk.blurred[structure.targets],
-        separation=areas,
+        separation=encoded.separation,
         covariance_change=structure.covariance_change,
-        misfit=np.array([misfit.measure(terms) for terms in noise]),
+        misfit=np.array([misfit(terms) for terms in noise]),
         non_gaussianity=non_gaussianity.measure_each([x[:, : structure.d] for x in noise]),
-        dimensions=network.architecture.latents,
-        reconstruction=error,
-        missing_dimensions=missing,
+        dimensions=len(structure.origin),
+        reconstruction=None if rebuilt is None else float((rebuilt.residual**2).mean()),
+        missing_dimensions=encoded.missing,
         reliability=None if steadiness is None else float(steadiness.mean()),
-        latent_rows=np.where(hits, reading.moments.size[1:] @ hits, np.inf).min(1),
-        held=wide.equations.held.sum(1) > 0 if wide else None,
+        latent_rows=np.where(hits, latent_rows, np.inf).min(1),
+        clamped=wide.clamped[1:].max(1) if wide else None,
         wider=wide.departures if wide else (),
+        shaped=int(wide.shaped.sum()) if wide else 0,
+        through_noise=None if task.noise is None else steadiness,
+        bent=task.bent * linear,
+        leeway=1 + (task.noise is not None) + linear,
     )
     if steadiness is not None and (blurred := structure.crosstalk.blurred).any():
         directions = unit(reading.whitened(structure.unmixing[: structure.d][blurred]))
         steadiness[blurred] *= reliability.limit(directions)
-    measured = float(contrast), p_values, steadiness, worth
-    return Attempt(network, trained, reading, latents, held, evidence, *measured)
+    return Attempt(encoded, latents, tested, evidence, steadiness)
 
 
-def _rebuild(task: Task, network: Network, params: Params) -> _Rebuilt | None:
-    if not (network.decodes and task.is_table):
-        return None
-    x = task.sample(task.encoder_feed, task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
-    x = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
-    rows, h = network.scaled(x), network.encode(params, x)
-    return _Rebuilt(rows, h, rows - network.decode(params, h))
-
-
-def _decoder_checks(
-    task: Task, network: Network, reading: Reading, structure: Structure, rebuilt: _Rebuilt | None
-) -> tuple[float | None, int, np.ndarray | None]:
-    """Return a table's reconstruction error, missing dimensions and the latents' reliability."""
-    if rebuilt is None:
-        return None, 0, None
-    rows, h, residual = rebuilt
+def _reliability(task: Task, encoded: Encoded, structure: Structure) -> np.ndarray:
+    assert encoded.rebuilt is not None
+    rows, h, residual = encoded.rebuilt
     # Shuffling each column's residuals makes noise like the real one that the encoder has not seen.
     noise = np.random.default_rng(task.seed).permuted(residual, axis=0)
-    moved = structure.latents(network.encode(reading.params, rows + noise)) - structure.latents(h)
-    signal = reading.signal_of(structure.unmixing[: structure.d])
-    missing = missing_dimensions.measure(residual, task.training_rows / h.shape[1])
-    return float((residual**2).mean()), missing, reliability.measure(moved, signal)
+    moved = structure.latents(encoded.network.encode(encoded.trained.params, rows + noise))
+    signal = encoded.reading.signal_of(structure.unmixing[: structure.d])
+    return reliability.measure(moved - structure.latents(h), signal)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from crl_jax.config import Config
 
 # In first trainings.
-_SEARCH, _EACH_REPAIR, _EACH_RESTART = 1, 3, 5
+_SEARCH, _EACH_REPAIR, _EACH_RESTART = 5, 3, 5
 
 
 @dataclass
@@ -30,10 +30,6 @@ class Budget:
             return False
         self.left -= cost
         return True
-
-    def allow_pilot(self) -> None:
-        """The first try of another model comes on top, or one that fails would starve the next."""
-        self.left += _SEARCH
 
     def allow_restarts(self, count: int) -> None:
         """The user asked for these, so they come on top, each with a wider model's training."""

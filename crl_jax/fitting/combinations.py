@@ -7,10 +7,10 @@ from scipy.special import chdtrc, chndtr
 
 from crl_jax.data.parts import Parts
 from crl_jax.discover import effects
-from crl_jax.discover.moments import Moments
 from crl_jax.discover.precision import Precision
 from crl_jax.fitting.task import Task
-from crl_jax.latents import AdditiveNoise
+from crl_jax.infer.moments import Moments
+from crl_jax.latents import Structural
 from crl_jax.latents.combined import Combined
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.generative import Model
@@ -66,15 +66,13 @@ def _with_hidden(parts: Parts, model: Model, rows: np.ndarray) -> tuple[Model, n
     """
     latents, source, d = model.latents, parts.alone, model.structure.d
     hidden, hits = np.zeros(len(source), bool), np.zeros((len(source), d), bool)
-    if isinstance(latents, AdditiveNoise):
-        hits = parts.own_hits(latents.skeleton.hits)
+    if isinstance(latents, Structural):
+        hits = parts.own_hits(latents.structure.target_matrix)
         hidden = (source < 0) & hits.any(1)
         source[hidden] = (parts.members * rows[:, None]).argmax(0)[hidden]
-        cuts = latents.equations.cuts
-        cuts = np.vstack([cuts, np.where(hits[hidden], cuts[source[hidden]], -1)])
-        latents = replace(latents, equations=latents.equations._replace(cuts=cuts))
+        latents = latents.with_copies(source[hidden], hits[hidden])
     names, none = [parts.names[p] for p in np.flatnonzero(hidden)], np.zeros(0)
-    found = Combinations(names, hits[hidden, :d], [], none, none, none)
+    found = Combinations(names, hits[hidden], [], none, none, none)
     return replace(model, latents=latents, combinations=found), source
 
 

@@ -1,43 +1,58 @@
 """A noisy table's factors, and the tests on them. Each step is one pass over the rows."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from crl_jax.discover import effects
 from crl_jax.discover.agreement import FeatureShifts
 from crl_jax.discover.curvature import straighten
-from crl_jax.discover.factors import Factors, find_factors, further_axes
-from crl_jax.discover.noisy import Tests
-from crl_jax.discover.precision import Precision
+from crl_jax.discover.factors import find_factors, further_axes
+from crl_jax.discover.precision import Precision, power
+from crl_jax.discover.programmes import Tests
 from crl_jax.fitting.effect_tests import counting_noise, covariance, find_effects
 from crl_jax.fitting.task import Task
+from crl_jax.infer.moments import Moments
 from crl_jax.support.spacing import spaced
 
 _PROBE_ROWS, _PROBE_VALUES = 8000, 8_000_000
 _MOST_ROWS, _CURVE_ROWS = 60_000, 20_000
 
 
-@dataclass(frozen=True)
-class Factoring:
-    """Scores of the prepared rows, with standard normal noise.
+class Scores(NamedTuple):
+    """A linear map of the prepared rows.
 
     Attributes:
-        factors: Of all rows, without their labels.
         weights: (features, k), from the rows to the scores.
         loadings: (k, features), the way back.
         groups: The scores (rows, k) of each environment.
-        precision: Of `groups`.
-        worth: (environments,), of a row, in independent ones.
-        bent: The share of the signal that was dropped as the bend of other factors.
+        noise: (environments, k, k), their noise's covariance at each one's depth.
     """
 
-    factors: Factors
     weights: np.ndarray
     loadings: np.ndarray
     groups: list[np.ndarray]
+    noise: np.ndarray
+
+
+@dataclass(frozen=True)
+class Factoring:
+    """The factors of the prepared rows.
+
+    Attributes:
+        wide: All of them, scaled as the networks expect their inputs.
+        linear: Those that are no bend of others. Their noise in the control is standard normal.
+        moments: Of `linear`, as they would be at the control's depth.
+        worth: (environments,), of a row, in independent ones.
+        bent: The share of the signal that lies in the bends.
+    """
+
+    wide: Scores
+    linear: Scores
+    moments: Moments
     tests: Tests
-    precision: Precision
     worth: np.ndarray
     bent: float
 
@@ -52,45 +67,51 @@ def noise_share(task: Task) -> float:
     return float(own @ shared / shared.sum())
 
 
-def scores_of(task: Task, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return (rows, k): the sorted `rows`, prepared, times `weights` (features, k)."""
-    return np.concatenate([x @ weights for _, x in task.feed.stream(rows)])
+def _scores(task: Task, cov: np.ndarray, weights: np.ndarray, h: np.ndarray, unit: float) -> Scores:
+    """`h` is all rows times `weights`, and has standard normal noise. It is divided by `unit`."""
+    rows, eye = task.some_rows(), np.eye(h.shape[1])
+    noise = np.broadcast_to(eye, (task.interventions + 1, *eye.shape))
+    if counting := counting_noise(task.feed, weights):
+        noise = noise + np.tensordot(
+            counting.mixes(task.environments.rows), counting.covariances(), 1
+        )
+    weights = (weights / unit).astype(np.float32)
+    loadings = np.linalg.lstsq(weights.T @ cov @ weights, weights.T @ cov)[0].astype(np.float32)
+    groups = [h[np.searchsorted(rows, own)] / np.float32(unit) for own in task.environments.rows]
+    return Scores(weights, loadings, groups, power(noise, 1) / unit**2)
 
 
 def factor(task: Task) -> Factoring:
     cov, n = covariance(task.feed, task.some_rows(_MOST_ROWS))
-    factors = find_factors(cov, n)
-    wanted = (task.n_latents or 0) + (task.n_context or 0)
-    fixed = task.n_latents is not None and task.n_context is not None
-    count = wanted if fixed else max(factors.count, wanted)
+    factors, wanted = find_factors(cov, n), (task.n_latents or 0) + (task.n_context or 0)
+    count = max(factors.count, wanted)
     known, sd = factors.axes[:, :count].astype(np.float32), np.sqrt(factors.noise, dtype=np.float32)
-
     tested = find_effects(task.feed, task.environments, replace(factors, count=count))
-    (p_values, varies, rows, h, bundles, beside), axes, bent = tested, known, 0.0
+    p_values, varies, rows, h, bundles, beside = tested
     shifts, errors = beside.shifts()
     along, along_errors = effects.Tally.of(bundles, rows, h).shifts()
-
-    if not fixed:
+    basis, bent = straighten(spaced(h, _CURVE_ROWS).astype(float), wanted)
+    weights = known / sd[:, None]
+    if task.n_latents is not None and task.n_context is not None:
+        basis = basis[:, :wanted]
+    else:
         # The labels choose the further axes, so the tests must be over by now.
         clear = shifts * (shifts**2 > 2 * np.log(20 * len(known)) * errors**2)
         variance, sure = factors.variance[:count], effects.certain(p_values)
-        squares = (along**2 - along_errors**2)[sure]
-        further = further_axes(known, clear[sure], squares, variance)[:, count:]
-        basis, bent = straighten(spaced(h, _CURVE_ROWS).astype(float), wanted)
-        axes = np.hstack([known @ basis, further])
-    weights = (axes / sd[:, None]).astype(np.float32)
-    if axes.shape[1] != count or bent:
-        h = h @ basis if not further.size else scores_of(task, rows, weights)
-    loadings = np.linalg.lstsq(weights.T @ cov @ weights, weights.T @ cov)[0].astype(np.float32)
-    groups = [h[np.searchsorted(rows, own)] for own in task.environments.rows]
+        axes = further_axes(known, clear[sure], (along**2 - along_errors**2)[sure], variance)
+        if further := axes.shape[1] - count:
+            weights, basis = (axes / sd[:, None]).astype("f4"), block_diag(basis, np.eye(further))
+            h = np.concatenate([x @ weights for _, x in task.feed.stream(rows)])
+
+    wide = _scores(task, cov, weights, h, float(h.var(0).mean() ** 0.5))
+    linear = _scores(task, cov, weights @ basis, h := h @ basis.astype(np.float32), 1.0)
     independent = Precision(effects.row_worth(h, *bundles.environments.places(rows)))
-    noise = counting_noise(task.feed, weights)
-    precision = independent.with_noise(noise, task.environments.rows, groups[0])
+    precision = independent.with_noise(linear.noise, linear.groups[0])
     size = task.environments.sizes * precision.worth
     shared = float((cov.diagonal() / factors.noise).sum() / size[0])
     whole = FeatureShifts(
         shifts + along @ known.T, errors**2 + along_errors**2 @ known.T**2, shared
     )
     errors = 1 / size[1:] + 1 / size[0] + bundles.leverage / precision.worth[0]
-    tests = Tests(p_values, varies, errors, whole)
-    return Factoring(factors, weights, loadings, groups, tests, precision, independent.worth, bent)
+    moments, tests = precision.moments(linear.groups), Tests(p_values, varies, errors, whole)
+    return Factoring(wide, linear, moments, tests, independent.worth, bent)

@@ -9,9 +9,9 @@ import numpy as np
 
 from crl_jax.discover import graph
 from crl_jax.discover.align import regress
-from crl_jax.discover.moments import Moments
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.task import Task
+from crl_jax.infer.moments import Moments
 from crl_jax.verdict.finding import Dispute
 
 

@@ -1,44 +1,54 @@
-"""The fit of a table that is largely noise: a factor model in place of the networks."""
+"""The fit of a table that is largely noise. Its factors take the place of its features."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.data.source import Source
 from crl_jax.discover import effects
-from crl_jax.discover.moments import Moments
-from crl_jax.discover.noisy import NoisyReading, read_noisy, with_graph
+from crl_jax.discover.programmes import Programmes, read_programmes
+from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.structure import Structure
-from crl_jax.fitting.bent_scores import bend_scores
-from crl_jax.fitting.curved import challenge
-from crl_jax.fitting.factoring import Factoring, factor, noise_share
+from crl_jax.fitting.attempt import Attempt, attempt_of
+from crl_jax.fitting.encoding import encode
+from crl_jax.fitting.factoring import Factoring, Scores, factor, noise_share
 from crl_jax.fitting.feed import Feed
-from crl_jax.fitting.result import Result, names_of
+from crl_jax.fitting.probe import Probe
+from crl_jax.fitting.result import Result, names_of, result_of
+from crl_jax.fitting.scheduler import Steps
+from crl_jax.fitting.search import Search
+from crl_jax.fitting.selection import Selection
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
-from crl_jax.latents import AdditiveNoise
+from crl_jax.latents import Structural
 from crl_jax.latents.noisy import Noisy
-from crl_jax.model.network import network_of
+from crl_jax.model.network import Network, network_of
 from crl_jax.observations.adjustment import Adjustment
 from crl_jax.observations.continuous import Continuous
-from crl_jax.recipes import Architecture
-from crl_jax.verdict.checks import fold, non_gaussianity
+from crl_jax.observations.paired import AsGiven
+from crl_jax.recipes import Architecture, is_built_in
 from crl_jax.verdict.evidence import NoisyEvidence
+from crl_jax.verdict.finding import listed
 
-# Below this share of noise the networks do better, and above the second they have little to give.
+# Below this share of noise the features serve the networks better than the factors do. Above the
+# second, or in counts, the networks never see the features.
 _LITTLE_NOISE, _MOSTLY_NOISE = 0.15, 0.75
-# Past either of these, a network follows the data better than a linear map does.
-_STRAIGHT, _CLOSE_FIT = 0.06, 0.01
-_BENT_FEATURES = 0.15
+# For a graph: the least share of signal in the control along a latent, and the most misfit.
+_LEAST_SIGNAL, _MOST_MISFIT = 0.4, 0.05
+_FEATURES_A_FACTOR, _MOST_FAINT, _NO_SIGNAL = 3, 0.25, 0.15
+_FAINT = "within the control, {} vary too little beyond measurement noise"
 
 
 class NoisyFit(NamedTuple):
-    """A factor model, and whether it is `final`: if not, it only stands in for failed networks."""
+    """A fit of the factors, and whether it is `final`. If not, it stands in for failed networks."""
 
     task: Task
     result: Result
     final: bool
+
+    def after(self, note: str) -> "NoisyFit":
+        return self._replace(result=replace(self.result, choice=f"{self.result.choice} {note}"))
 
 
 def _with_features(task: Task) -> Task:
@@ -54,98 +64,146 @@ def _with_features(task: Task) -> Task:
     return replace(task, feed=Feed(feed.source, observation, adjustment, *split))
 
 
-def _reading(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> Reading:
-    choices, precision = (task.n_latents, task.arguments["intervention"]), factoring.precision
-    moments = precision.moments(groups)
-    return Reading(groups, moments, None, None, *choices, task.config, precision=precision)
+def _on_scores(task: Task, factoring: Factoring, scores: Scores) -> Task:
+    """Return the task whose features are `scores`."""
+    h = np.zeros((task.feed.source.shape[0], len(scores.loadings)), np.float32)
+    h[np.concatenate(task.environments.rows)] = np.concatenate(scores.groups)
+    split = task.feed.train, task.feed.held, task.config.device_bytes
+    feed = Feed(Source(h), AsGiven(h.shape[1:]), None, *split)  # type: ignore[arg-type]
+    # Scores depend on a machine's rounding, and a checkpoint must not.
+    feed.digest = task.feed.digest
+    found = replace(task, feed=feed, noise=scores.noise, bent=factoring.bent)
+    vars(found)["probe"] = Probe(factoring.tests.p_values, h.shape[1])
+    return found
 
 
-def read_scores(task: Task, factoring: Factoring, groups: list[np.ndarray]) -> NoisyReading:
-    """Read each environment's scores (rows, k), whose noise is standard normal."""
-    return read_noisy(_reading(task, factoring, groups), factoring.tests)
-
-
-def _wall(structure: Structure, groups: list[np.ndarray]) -> fold.Wall | None:
-    """The scores follow the features without a stretch, so their own lengths serve."""
-    nodes = [structure.nodes(h) for h in groups]
-    return fold.measure(nodes, fold.some_rows(nodes), None, structure.d)
-
-
-def _result(
-    task: Task,
-    factoring: Factoring,
-    choice: str,
-    found: NoisyReading | None = None,
-    curves: AdditiveNoise | None = None,
-) -> Result:
-    groups, k = factoring.groups, len(factoring.loadings)
-    found = found or read_scores(task, factoring, groups)
-    moments = factoring.precision.moments(groups)
-    structure, control = found.structure, groups[0][:20_000]
-    z = structure.latents(control)
-    white = (z - z.mean(0)) @ Moments.of([z]).whitener()
-    active = effects.q_values(factoring.tests.p_values) < 0.05
-    evidence = NoisyEvidence(
-        active=active,
-        certain=effects.certain(factoring.tests.p_values),
-        targets=structure.targets,
-        fit=found.grouping.fit,
-        names=names_of(task, structure, moments),
-        reliability=found.reliability,
-        graph=found.graph,
-        non_gaussianity=0.0 if curves else non_gaussianity.measure(white) - 6 / len(control),
-        bent=factoring.bent,
-        curved=curves is not None,
-        wall=_wall(structure, groups) if found.graph.claimed and active.any() else None,
-    )
+def _linear_map(task: Task, k: int) -> Network:
     sizes = Architecture(task.recipe.name, "factors", task.shape, k, task.interventions, 0, 0)
+    return network_of(task.recipe.build, sizes)
+
+
+def _maps(task: Task, scores: Scores) -> tuple[Network, Trained]:
+    params = {"scores": scores.weights, "loadings": scores.loadings}
+    return _linear_map(task, len(scores.loadings)), Trained(params, {})
+
+
+def _programmes(task: Task, factoring: Factoring, found: Programmes, why: str) -> Result:
+    moments, p_values = factoring.moments, factoring.tests.p_values
+    evidence = NoisyEvidence(
+        active=effects.q_values(p_values) < 0.05,
+        certain=effects.certain(p_values),
+        targets=found.structure.targets,
+        fit=found.grouping.fit,
+        reliability=found.reliability,
+        bent=factoring.bent,
+        no_graph=why,
+    )
     return Result(
-        network=network_of(task.recipe.build, sizes),
-        trained=Trained({"scores": factoring.weights, "loadings": factoring.loadings}, {}),
-        latents=Noisy(structure, found.responses, curves),
+        *_maps(task, factoring.linear),
+        latents=Noisy(found.structure, found.responses),
         moments=moments,
-        p_values=factoring.tests.p_values,
+        p_values=p_values,
         shares=found.responses.share,
         reliability=found.reliability,
-        stability=found.graph.stability * found.graph.claimed,
+        stability=0 * found.structure.adjacency,
         evidence=evidence,
-        choice=choice,
+        choice="",
         worth=factoring.worth,
     )
 
 
-def fit_noisy(task: Task) -> NoisyFit | None:
-    """Fit a factor model, or return None where the networks suit the task better."""
-    automatic = task.arguments["encoder"] == "auto" and not task.has_own_code
-    if not (automatic and task.is_table and task.recipe.yields_to_factors):
+def _linear_attempt(task: Task, factoring: Factoring) -> tuple[Task, Attempt]:
+    """Read an SCM from the linear scores. They are their own features, so nothing is left out."""
+    task = _on_scores(task, factoring, factoring.linear)
+    eye = np.eye(task.shape[0], dtype=np.float32)
+    encoded = encode(task, *_maps(task, Scores(eye, eye, [], eye)))
+    return task, attempt_of(
+        task, encoded, Structural.linear(encoded.reading, ReadOut(encoded.seen))
+    )
+
+
+def _select(task: Task, factoring: Factoring, searches: bool) -> Steps[tuple[Result, bool]]:
+    """Return the best SCM, for the task's own features, and whether it passes the checks."""
+    wide, (own, first) = (
+        _on_scores(task, factoring, factoring.wide),
+        _linear_attempt(task, factoring),
+    )
+    if searches and not (is_built_in(task.recipe) and task.arguments["encoder"] == "auto"):
+        # The user's own networks are not to be replaced by a linear map.
+        (encoded,) = (a.encoded for a in (yield from Search(wide).train(own.shape[0])))
+        latents = Structural.linear(encoded.reading, ReadOut(encoded.seen))
+        first = attempt_of(wide, encoded, latents)
+    selection = Selection(wide, first)
+    if searches and first.structure.identified != "span":
+        yield from selection.search()
+    attempts = yield from selection.restarts()
+    network, trained = (best := attempts[0]).network, best.trained
+    if linear := network.architecture.encoder == "factors":
+        result, maps = result_of(own, attempts, ""), _maps(task, factoring.linear)
+        result = replace(result, moments=factoring.moments)
+    else:
+        sizes = replace(network.architecture, shape=task.shape, factors=wide.shape[0])
+        params = _maps(task, factoring.wide)[1].params | {"networks": trained.params}
+        maps = network_of(task.recipe.build, sizes), trained._replace(params=params)
+        result = result_of(wide, attempts, "")
+    choice = f"{selection.account(best)} {result.choice}"
+    if linear and selection.tried:
+        outcome = "diverged" if selection.runs.diverged else "did no better on held-out rows"
+        choice += f" Networks on the factors were tried, and {outcome}."
+    result = replace(result, network=maps[0], trained=maps[1], choice=choice, reach=None)
+    return result, selection.passes(best)
+
+
+def _too_faint(names: list[str], signal: np.ndarray) -> list[str]:
+    return [name for name, own in zip(names, signal, strict=True) if not own >= _LEAST_SIGNAL]
+
+
+def _why_no_graph(task: Task, result: Result) -> str | None:
+    found = result.evidence
+    assert not isinstance(found, NoisyEvidence) and result.reliability is not None
+    names = names_of(task, result.latents.structure, result.moments)
+    if faint := _too_faint(names, result.reliability**2):
+        return _FAINT.format(listed(faint))
+    if (
+        not (misfit := found.typical(found.misfit))
+        < _MOST_MISFIT + found.allowance + found.estimation
+    ):
+        return f"the interventions do not each change their targets alone (misfit {misfit:.3f})"
+    if result.latents.structure.identified == "span":
+        return "the interventions are pure shifts, which leave the covariance as it was"
+    return None
+
+
+def fit_noisy(task: Task) -> Steps[NoisyFit | None]:
+    """Fit the factors, or return None where the features suit the task better."""
+    if not (task.is_table and task.encoder == "mlp" and task.recipe.yields_to_factors):
         return None
     task = _with_features(task)
     if task.shape[0] < 3 or (share := noise_share(task)) < _LITTLE_NOISE:
         return None
+    final = task.arguments["normalize"] == "counts" or share > _MOSTLY_NOISE
+    if not (final or (is_built_in(task.recipe) and task.arguments["encoder"] == "auto")):
+        return None
     factoring = factor(task)
+    groups, moments = factoring.linear.groups, factoring.moments
+    reading = Reading(groups, moments, n_latents=task.n_latents, config=task.config)
+    found = read_programmes(reading, factoring.tests)
+    names, passes = names_of(task, found.structure, factoring.moments), False
+    faint = _too_faint(names, found.signal)
+    why: str | None = _FAINT.format(listed(faint))
+    # Among few features, the bends of a clean table pass for noise.
+    searches = final or _FEATURES_A_FACTOR * len(factoring.wide.loadings) <= task.shape[0]
+    # A bend can pass for a faint programme, so a few are no reason not to try.
+    hopeful = len(faint) <= _MOST_FAINT * len(names) and found.signal.min() > _NO_SIGNAL
+    if hopeful and effects.certain(factoring.tests.p_values).any():
+        result, passes = yield from _select(task, factoring, searches)
+        why, passes = _why_no_graph(task, result), passes or searches
+    if why:
+        result, passes = _programmes(task, factoring, found, why), False
+    sizes = result.network.architecture
+    kind = "nonlinear" if sizes.factors else "linear"
     choice = (
-        f"A linear model with {len(factoring.loadings)} factors, because noise is {share:.0%} of "
-        "what the informative features vary by."
+        f"A {kind} model with {sizes.latents} factors, because noise is {share:.0%} of what the "
+        f"informative features vary by. {result.choice}"
     )
-    scores = read_scores(task, factoring, factoring.groups)
-    result = challenge(
-        task, factoring, _result(task, factoring, choice, scores), read_scores, _result
-    )
-    found = result.evidence
-    assert isinstance(found, NoisyEvidence)
-    linear = found.graph.claimed and found.graph.misfit < _CLOSE_FIT and found.bent < _STRAIGHT
-    counts = task.arguments["normalize"] == "counts"
-    final = counts or linear or share > _MOSTLY_NOISE
-    # Where the features themselves bend the latents, that would pass for curved mechanisms.
-    straight = result.network.architecture.encoder == "factors" and found.bent < _BENT_FEATURES
-    if (
-        final
-        and straight
-        and found.active.any()
-        and (bent := bend_scores(task, factoring.groups, scores))
-    ):
-        curves, graph, targets = bent
-        scores = with_graph(_reading(task, factoring, factoring.groups), scores, graph, targets)
-        choice = f"{result.choice} Its mechanisms are curved, which predicts held-out rows better."
-        result = _result(task, factoring, choice, scores, curves)
-    return NoisyFit(task, result, final)
+    return NoisyFit(task, replace(result, choice=" ".join(choice.split())), final or passes)

@@ -8,9 +8,9 @@ from crl_jax.data.environments import Environments
 from crl_jax.discover import effects
 from crl_jax.discover.factors import find_factors
 from crl_jax.discover.grouping import group_interventions
-from crl_jax.discover.moments import Moments
 from crl_jax.fitting.effect_tests import covariance, find_effects
 from crl_jax.fitting.feed import Feed
+from crl_jax.infer.moments import Moments
 from crl_jax.support.spacing import spaced
 
 _COMPONENTS = 24

@@ -5,19 +5,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from crl_jax.discover import effects
-from crl_jax.discover.moments import Moments
+from crl_jax.discover import effects, sharpen
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure, without_effects
+from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.features import with_features
 from crl_jax.fitting.known import constrained
+from crl_jax.fitting.scrutiny import scrutinised
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
-from crl_jax.latents import AdditiveNoise, Density
+from crl_jax.infer.moments import Moments
+from crl_jax.latents import Density, Structural
+from crl_jax.metrics import match, mcc
 from crl_jax.model.extent import PROBED, Extent
 from crl_jax.model.generative import Model
 from crl_jax.model.network import Network
-from crl_jax.model.reach import Reach
+from crl_jax.model.reach import Reach, find_reach
 from crl_jax.model.summary import Summary, name_latents
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks import known_edges
@@ -59,6 +62,47 @@ class Result:
     reading: Reading | None = None
 
 
+def _finished(task: Task, attempt: Attempt) -> tuple[Structure, np.ndarray]:
+    """Return the structure that a user gets of `attempt`, and its edges' stability (d, d)."""
+    found, reading = attempt.structure, attempt.reading
+    if sharpen.applies(found, reading):
+        sharp = sharpen.sharpen(found, reading)
+        return sharp.structure, sharp.stability(reading, task.seed)
+    return found.denoised(reading), attempt.latents.stability(reading, task.recipe.read, task.seed)
+
+
+def result_of(task: Task, attempts: list[Attempt], choice: str) -> Result:
+    """Return the first of the restarts `attempts`, with its edges' stability in all of them."""
+    (best, *others), agreements = attempts, []
+    (structure, stability), held = _finished(task, best), best.encoded.held
+    latents = best.structure.latents(held[0])
+    for other in others:
+        rival = other.structure.latents(other.encoded.held[0])
+        ours, theirs = match(latents, rival)
+        stability[np.ix_(ours, ours)] += _finished(task, other)[1][np.ix_(theirs, theirs)]
+        agreements.append(mcc(latents, rival))
+    if task.budget.refused:
+        choice += " The search for a better model was ended at its limit of training."
+    trains = best.architecture.encoder != "factors"
+    return Result(
+        network=best.network,
+        trained=best.trained,
+        latents=best.latents.with_structure(structure),
+        moments=best.reading.moments,
+        p_values=best.encoded.p_values,
+        shares=best.shares,
+        reliability=best.reliability,
+        stability=stability / len(attempts),
+        evidence=scrutinised(task, best, structure),
+        choice=" ".join(choice.split()),
+        worth=best.encoded.worth,
+        reach=find_reach(best.network, best.trained.params, structure.unmixing, np.vstack(held)),
+        agreements=tuple(agreements),
+        reading=best.reading,
+        diverged=(task.n_restarts - len(attempts)) * trains,
+    )
+
+
 def names_of(task: Task, structure: Structure, moments: Moments) -> list[str]:
     """Name each latent after the interventions that move it most clearly."""
     hits = structure.target_matrix
@@ -93,12 +137,11 @@ def assemble(task: Task, result: Result) -> Model:
     structure, disputes = constrained(task, latents.structure, result.moments)
     if structure is not latents.structure:
         latents = latents.with_structure(structure)
-        if isinstance(latents, AdditiveNoise) and result.reading:
+        if isinstance(latents, Structural) and result.reading:
             latents = latents.on_its_edges(result.reading)
     for finding in known_edges.findings(disputes):
         warnings.warn(str(finding.reason), stacklevel=1)
     names = names_of(task, structure, result.moments)
-    shaped = int(latents.equations.shaped.sum()) if isinstance(latents, AdditiveNoise) else 0
     merged = structure.d < min(len(structure.origin), int((structure.targets >= 0).sum()))
     escapes = bool((result.shares % 1).any())
     responding = result.shares * (structure.targets >= 0)
@@ -119,7 +162,6 @@ def assemble(task: Task, result: Result) -> Model:
         hits=structure.hits,
         disputes=disputes,
         dirt=task.dirt,
-        shaped=shaped,
         may_hide_a_fold=merged or escapes,
         control_rows=len(task.environments.rows[0]),
         responding=responding,
@@ -157,7 +199,7 @@ def assemble(task: Task, result: Result) -> Model:
         extent=_extent(task, result),
     )
     if task.is_table:
-        noisy = isinstance(result.evidence, NoisyEvidence)
+        noisy = result.network.architecture.encoder == "factors"
         model = with_features(task, model, noisy, float(np.median(result.worth)))
     if not result.network.decodes:
         return model

@@ -10,27 +10,11 @@ from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.known import settled
 from crl_jax.fitting.task import Task
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import fold, invariance, joint_skew, strays, unexplained
+from crl_jax.verdict.checks import fold, invariance, joint_skew, unexplained
 from crl_jax.verdict.evidence import Evidence, Scrutiny
 
 # Of the representation. The checks copy it a few times, in double precision.
 _MOST_VALUES = 20_000_000
-
-
-def _noise_terms(attempt: Attempt) -> list[np.ndarray]:
-    """Return (rows, k) for each environment."""
-    some = (spaced(h, strays.MOST_ROWS) for h in attempt.reading.groups)
-    return [attempt.latents.noise_terms(h, e) for e, h in enumerate(some)]
-
-
-def _largest_misfits(terms: list[np.ndarray], d: int) -> np.ndarray:
-    return np.array([strays.measure(noise, d) for noise in terms])
-
-
-def has_strays(attempt: Attempt) -> bool:
-    """Tell whether some intervention changes a mechanism that the model takes to be spared."""
-    largest = _largest_misfits(_noise_terms(attempt), attempt.structure.d)
-    return bool(strays.ratios(attempt.evidence, largest).max() > 1)
 
 
 def _wall(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Wall | None:
@@ -43,7 +27,7 @@ def _wall(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Wall | None:
 
 def _unexplained(task: Task, attempt: Attempt) -> float | None:
     # It is a part of the decoder's error, so where that is small there is nothing to measure.
-    if (attempt.evidence.reconstruction or 0) < 2 * unexplained.DOUBT:
+    if task.noise is not None or (attempt.evidence.reconstruction or 0) < 2 * unexplained.DOUBT:
         return None
     network, params = attempt.network, attempt.trained.params
     rows = np.concatenate(task.groups)
@@ -70,19 +54,16 @@ def scrutinised(task: Task, attempt: Attempt, final: Structure) -> Evidence:
         return found
     stride = -(-sum(h.size for h in attempt.reading.groups) // _MOST_VALUES)
     nodes = [structure.nodes(h[::stride]) for h in attempt.reading.groups]
-    # The networks stretch a held node's spike until it would pass for a drift, or a wall.
-    held = bool(np.any(found.held))
-    drift = invariance.measure(
-        nodes, structure.target_matrix, (structure.adjacency != 0) & (not held)
-    )
-    terms, d = _noise_terms(attempt), structure.d
+    # The networks stretch a clamped node's spike until it would pass for a drift, or a wall.
+    clamped, (clean, terms), d = bool(np.any(found.clamped)), attempt.explained, structure.d
+    edges = (structure.adjacency != 0) & (not clamped)
     closer = Scrutiny(
-        largest=_largest_misfits(terms, d),
-        drift=drift,
+        largest=attempt.largest_misfits,
+        drift=invariance.measure(clean, structure.target_matrix, edges),
         unexplained=_unexplained(task, attempt),
         undecided=_undecided(task, attempt, final),
-        skew=None if held else joint_skew.measure([noise[:, :d] for noise in terms]),
+        skew=None if clamped else joint_skew.measure([noise[:, :d] for noise in terms]),
     )
     blurred = found.blurred & final.crosstalk.blurred[final.targets]
-    wall = None if held else _wall(attempt, nodes)
+    wall = None if clamped else _wall(attempt, nodes)
     return replace(found, blurred=blurred, scrutiny=closer, wall=wall)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from crl_jax.fitting.attempt import Attempt, examine
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import DivergenceError, Run, Trained
+from crl_jax.infer.plan import Plan
 from crl_jax.model.network import Network
-from crl_jax.recipes.start import Start
+from crl_jax.recipes.start import Adjust, Start
 
 # The most context latents that are added unasked.
 MAX_CONTEXT = 16
@@ -33,15 +35,21 @@ class Search:
         self.widest = math.prod(task.shape)
         self._repairs = range(1, 1 + (task.config.max_repairs if repairs is None else repairs))
 
-    def next_seed(self) -> tuple[int, int]:
-        return self.task.seed, next(self._serial)
+    def start(self, network: Network, repair: int) -> Adjust:
+        """Return what sets the fresh parameters of `network`, for the recipe's `repair`-th."""
+        task, hooks = self.task, self.task.hooks
+        rows = task.sample_training, task.rows_of
+        return task.recipe.start(
+            Start(network.architecture, repair, task.seed, *rows, hooks.optimizer, hooks.begin)
+        )
 
-    def trainee(self, network: Network) -> Network:
-        """Return what is trained to get the parameters of `network`."""
-        return network
-
-    def examine(self, network: Network, trained: Trained) -> Attempt:
-        return examine(self.task, network, trained)
+    def runs(
+        self, network: Network, plan: Plan, adjust: Adjust, count: int = 1, builds_on: Any = ()
+    ) -> list[Run]:
+        """Return `count` trainings, each with a seed of its own."""
+        task, seeds = self.task, [(self.task.seed, next(self._serial)) for _ in range(count)]
+        shared = network, plan, task.encoder_feed, task.config, task.hooks, adjust
+        return [Run(*shared, task.has_own_code, seed, seeds[0], builds_on) for seed in seeds]
 
     def train(
         self, latents: int, runs: int = 1, repair: int = 0, needed: bool = True
@@ -58,19 +66,13 @@ class Search:
             plan = recipe.repair(plan, repair)
         if not task.budget.spend(runs * plan.steps / max(usual, 1)) and not needed:
             return []
-        rows, hooks = (task.sample_training, task.rows_of), task.hooks
-        given = Start(network.architecture, repair, task.seed, *rows, hooks.optimizer, hooks.begin)
-        adjust = recipe.start(given)
+        adjust = self.start(network, repair)
         if not recipe.trains:
-            return [self.examine(network, Trained(adjust(network.parameter_shapes), {}))]
-        seeds = [self.next_seed() for _ in range(runs)]
-        shared = self.trainee(network), plan, task.encoder_feed, task.config, hooks, adjust
-        results = yield [
-            Run(*shared, task.has_own_code, seed, rows_seed=seeds[0]) for seed in seeds
-        ]
+            return [examine(task, network, Trained(adjust(network.parameter_shapes), {}))]
+        results = yield self.runs(network, plan, adjust, runs)
         if all(isinstance(result, DivergenceError) for result in results):
             raise results[0]  # type: ignore[misc]
-        return [self.examine(network, one) for one in results if isinstance(one, Trained)]
+        return [examine(task, network, one) for one in results if isinstance(one, Trained)]
 
     def more(self, latents: int, runs: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
         """Train further attempts. With a result in hand, their divergence is no error."""
@@ -137,13 +139,10 @@ class Search:
     def room(self) -> int:
         return (self.task.n_latents or self.task.room) + (self.task.n_context or 0)
 
-    def pilot(self) -> Steps[Attempt]:
-        """Train with room for every latent that there may be."""
-        return (yield from self.train(min(self.room, self.widest)))[0]
-
-    def sized(self, pilot: Attempt | None = None) -> Steps[Attempt]:
-        """Go on from a pilot, and keep only the dimensions that the data needs."""
-        task, room, pilot = self.task, self.room, pilot or (yield from self.pilot())
+    def sized(self) -> Steps[Attempt]:
+        """Train with room for every latent, and keep only the dimensions that the data needs."""
+        task, room = self.task, self.room
+        (pilot,) = yield from self.train(min(room, self.widest))
         if task.n_context is None:
             pilot = yield from self.grown(pilot)
         if not pilot.evidence.active.any():
@@ -169,17 +168,19 @@ class Search:
         return pilot if lean.structure.d < pilot.structure.d else self.better(lean, pilot)
 
 
-def find_attempts(
-    task: Task, pilot: Attempt | None = None, repairs: int | None = None
-) -> Steps[list[Attempt]]:
-    """Return the restarts that did not diverge, the best on held-out rows first."""
-    search = Search(task, pilot is not None, repairs)
+def find_attempts(task: Task, alone: bool = False) -> Steps[list[Attempt]]:
+    """Return the restarts that did not diverge, the best on held-out rows first.
+
+    Args:
+        alone: Leave the repairs and the restarts to the caller.
+    """
+    search, restarts = Search(task, 0, 0 if alone else None), 1 if alone else task.n_restarts
     if not task.recipe.searches:
-        task.budget.allow_restarts(task.n_restarts - 1)
-        attempts = yield from search.train(task.n_latents or task.interventions, task.n_restarts)
+        task.budget.allow_restarts(restarts - 1)
+        attempts = yield from search.train(task.n_latents or task.interventions, restarts)
         best, *others = sorted(attempts, key=search.cost)
         return [(yield from search.repaired(best)), *others]
-    first = yield from search.sized(pilot)
+    first = yield from search.sized()
     context = first.architecture.latents - first.structure.d
     if task.n_context is not None and context < task.n_context:
         warnings.warn(
@@ -187,9 +188,9 @@ def find_attempts(
             f"{first.architecture.latents} dimensions leave room for {context}.",
             stacklevel=1,
         )
-    if task.n_restarts == 1:
+    if restarts == 1:
         return [first]
-    task.budget.allow_restarts(task.n_restarts - 1)
-    others = yield from search.more(first.architecture.latents, task.n_restarts - 1)
+    task.budget.allow_restarts(restarts - 1)
+    others = yield from search.more(first.architecture.latents, restarts - 1)
     # Restarts get no repairs, so one that would need them must not displace a sound fit.
     return sorted([first, *others], key=lambda one: (one.evidence.suspect, search.cost(one)))

@@ -20,12 +20,12 @@ from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
 from crl_jax.fitting.probe import Probe, probe_table
-from crl_jax.latents import AdditiveNoise, Latents, LinearGaussian, choose_latents
+from crl_jax.infer.plan import Plan, make_plan
+from crl_jax.latents import Latents, LinearGaussian, Structural, choose_latents
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.nn.pretrained import Pretrained
 from crl_jax.recipes import Architecture, Problem, Recipe, is_built_in
-from crl_jax.recipes.plan import Plan, make_plan
 from crl_jax.verdict.finding import ControlCheck
 
 _MOST_IMAGES = 12_000
@@ -48,6 +48,8 @@ class Task:
         n_latents, n_context: None where they are to be found.
         parts: Of the labels, if some join several interventions.
         budget, hooks: Shared by the tasks that are made of this one.
+        noise: (environments, features, features), if the features are a noisy table's factors.
+        bent: Then, the share of their signal that lies in bends.
     """
 
     arguments: dict[str, Any]
@@ -69,6 +71,8 @@ class Task:
     parts: Parts | None
     budget: Budget
     hooks: Hooks
+    noise: np.ndarray | None = None
+    bent: float = 0.0
 
     @property
     def labels(self) -> list[Label]:
@@ -94,16 +98,27 @@ class Task:
     def first_latents(self) -> type[Latents]:
         """The model that networks are first read with. Curves start from the paper's."""
         kind = choose_latents(self.arguments["mechanisms"])
-        return LinearGaussian if kind is AdditiveNoise else kind
+        return LinearGaussian if kind is Structural else kind
 
     @property
     def widens(self) -> bool:
         """Whether its networks can be trained under models wider than the paper's."""
-        usual = self.recipe.widens and is_built_in(self.recipe) and self.is_table
-        perfect = (
-            self.arguments["intervention"] == "perfect" and self.first_latents is LinearGaussian
-        )
-        return usual and perfect and self.interventions <= MOST_WIDENED
+        return self.recipe.widens and is_built_in(self.recipe)
+
+    @property
+    def cuts(self) -> bool:
+        """Whether the interventions are declared perfect."""
+        return self.arguments["intervention"] == "perfect"
+
+    @property
+    def allows_sets(self) -> bool:
+        """Whether several targets are searched for. In images, error would pass for them."""
+        return self.max_targets != 1 and (self.is_table or self.max_targets is not None)
+
+    @property
+    def noise_level(self) -> float | None:
+        """The variance of each feature's noise in the control, if it is known."""
+        return None if self.noise is None else float(self.noise[0, 0, 0])
 
     @property
     def has_own_code(self) -> bool:
@@ -136,7 +151,14 @@ class Task:
         """Return the network and the training plan for a representation of this size."""
         recipe, custom = self.recipe, None if isinstance(self.encoder, str) else self.encoder
         encoder = self.encoder if isinstance(self.encoder, str) else "custom"
-        problem = Problem(self.interventions + 1, self.training_rows, self.shape, latents, encoder)
+        problem = Problem(
+            self.interventions + 1,
+            self.training_rows,
+            self.shape,
+            latents,
+            encoder,
+            self.noise_level,
+        )
         plan = make_plan(self.config, recipe.plan(problem), recipe.weights, problem)
         sizes = (self.shape, latents, self.interventions, plan.hidden, plan.decoder_hidden)
         network = network_of(recipe.build, Architecture(recipe.name, encoder, *sizes, custom))
@@ -165,12 +187,6 @@ class Task:
             return groups
         strides = [max(round(len(rows) / _MOST_IMAGES), 1) for rows in groups]
         return [r[np.arange(len(r)) // 512 % s == 0] for r, s in zip(groups, strides, strict=True)]
-
-    def of_rows(self, train: list[np.ndarray], held: list[np.ndarray]) -> "Task":
-        """Return this task on fewer rows. What was probed of all rows still stands."""
-        task = replace(self, feed=self.feed.of_rows(train, held))
-        vars(task)["probe"] = self.probe
-        return task
 
     def of_environments(self, chosen: np.ndarray) -> "Task":
         """Return this task on the `chosen` (environments,), whose labels are taken whole."""

@@ -19,10 +19,10 @@ from crl_jax.fitting.checkpoint import Checkpoint, Log, Progress, restore
 from crl_jax.fitting.checkpoint_folder import find_folder
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
+from crl_jax.infer.plan import Plan
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network
 from crl_jax.parallel import compile_runs, mesh_of, spread
-from crl_jax.recipes.plan import Plan
 from crl_jax.recipes.start import Adjust
 from crl_jax.support.compilation import (
     as_key,
@@ -63,6 +63,7 @@ class Run:
         seed: Of the parameters and the batches.
         rows_seed: Of the rows sampled on the host. Restarts share it, so their scores compare.
         builds_on: A tree of the earlier results and choices that `adjust` starts from.
+        once: Its program will seldom serve again, so it is compiled quickly and steps more slowly.
     """
 
     network: Network
@@ -75,6 +76,7 @@ class Run:
     seed: tuple[int, ...]
     rows_seed: tuple[int, ...]
     builds_on: Any = ()
+    once: bool = False
 
     @property
     def program(self) -> Hashable:
@@ -104,7 +106,9 @@ def _initialiser(network: Network, optimizer: train.Optimizer | None) -> Callabl
 
 
 @lru_cache(maxsize=32)
-def _stepper(network: Network, steps: int, rows: int, mesh: Mesh, each: int) -> Callable[..., Any]:
+def _stepper(
+    network: Network, steps: int, rows: int, mesh: Mesh, each: int, once: bool
+) -> Callable[..., Any]:
     method = network.method
 
     def advance(run: Any, total: jax.Array) -> Any:
@@ -120,7 +124,7 @@ def _stepper(network: Network, steps: int, rows: int, mesh: Mesh, each: int) -> 
     sizes = network.architecture
     widest = max(sizes.hidden, sizes.decoder_hidden, math.prod(sizes.shape))
     small = each * (sizes.interventions + 1) * rows * widest <= _SMALL_STEP
-    return compile_runs(advance, mesh, each, compiler_options=training_options(small))
+    return compile_runs(advance, mesh, each, compiler_options=training_options(small, once))
 
 
 @lru_cache(maxsize=32)
@@ -168,7 +172,7 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
     first, mesh = runs[0], mesh_of(jax.local_devices()[:devices])
     blocks = -(-first.plan.steps // _BLOCK_STEPS)
     length = -(-first.plan.steps // blocks)
-    advance = _stepper(first.network, length, first.plan.rows, mesh, each)
+    advance = _stepper(first.network, length, first.plan.rows, mesh, each, first.once)
     watch = _watcher(first.network, first.plan.rows, mesh, each)
 
     @single_precision()

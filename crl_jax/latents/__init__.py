@@ -1,15 +1,15 @@
 """How the latents arise in each environment. To add a model, write its file and list it here."""
 
-from crl_jax.latents.additive_noise import AdditiveNoise
 from crl_jax.latents.base import Density, Latents
 from crl_jax.latents.combined import Combined
 from crl_jax.latents.linear_gaussian import LinearGaussian
 from crl_jax.latents.noisy import Noisy
+from crl_jax.latents.structural import Structural
 
 # The keys are the values of the estimator's `mechanisms`, and the kinds that stored models name.
 LATENTS: dict[str, type[Latents]] = {
     "linear": LinearGaussian,
-    "nonlinear": AdditiveNoise,
+    "nonlinear": Structural,
 }
 
 

@@ -51,5 +51,9 @@ class Latents(Density, Protocol):
     def stability(self, reading: Reading, read: Read, seed: int) -> np.ndarray:
         """Return (d, d): the share of resamples in which the rule that chose it keeps each edge."""
 
-    def noise_terms(self, h: np.ndarray, environment: int) -> np.ndarray:
-        """Map `h` to (rows, k), latents first: standard normal if `h` is from that environment."""
+    def explain(self, h: np.ndarray, environment: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes and their noise terms, both (rows, k) with the latents first.
+
+        The noise is standard normal if `h` is from that environment. Escapers come last, and have
+        no nodes: theirs follow the control's mechanisms.
+        """

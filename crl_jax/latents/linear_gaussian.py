@@ -44,10 +44,10 @@ class LinearGaussian:
     def with_structure(self, structure: Structure) -> Self:
         return replace(self, structure=structure)
 
-    def noise_terms(self, h: np.ndarray, environment: int) -> np.ndarray:
+    def explain(self, h: np.ndarray, environment: int) -> tuple[np.ndarray, np.ndarray]:
         applied = [environment - 1] if environment else []
         noise, offset = self.structure.mechanisms.equations(applied)
-        return h @ noise.T - offset
+        return self.structure.nodes(h), h @ noise.T - offset
 
     def log_odds(self, h: np.ndarray) -> np.ndarray:
         return self.structure.mechanisms.log_odds(h)

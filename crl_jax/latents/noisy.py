@@ -8,8 +8,8 @@ import numpy as np
 
 from crl_jax.discover.responders import Responses
 from crl_jax.discover.structure import Structure
-from crl_jax.latents.additive_noise import AdditiveNoise
 from crl_jax.latents.linear_gaussian import LinearGaussian
+from crl_jax.latents.structural import Structural
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class Noisy:
     Attributes:
         structure: Its mechanisms only whiten the control.
         responses: In those white coordinates.
-        curves: The latents' mechanisms, if they are curved. Only the report reads them.
+        curves: The latents' curved mechanisms in a model of format 2. Only the report reads them.
     """
 
     structure: Structure
     responses: Responses
-    curves: AdditiveNoise | None = None
+    curves: Structural | None = None
 
     def with_structure(self, structure: Structure) -> Self:
         idle = Responses.none(*self.responses.direction.shape)
@@ -67,5 +67,5 @@ class Noisy:
         return cls(
             structure,
             Responses(**record["responses"]),
-            curves and AdditiveNoise.from_record(curves),
+            curves and Structural.from_record(curves),
         )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_jax.methods.base import Hyper, Info, Params
-from crl_jax.nn.heads import RankOneHead
+from crl_jax.nn.heads import FreeHead, RankOneHead
 from crl_jax.nn.modes import apply_module, init_module, training
 
 # Past this many interventions, each step contrasts a row with a draw of so many.
@@ -53,7 +53,7 @@ class Hybrid:
     smooth: bool = True
 
     @property
-    def head(self) -> RankOneHead:
+    def head(self) -> nn.Module:
         return RankOneHead(self.interventions)
 
     def init(self, key: Array, batch: Array) -> Params:
@@ -132,3 +132,12 @@ class Hybrid:
         if self.smooth:
             loss += hyper.likelihood_weight * (0.5 * (h**2).sum(1).mean() - gain - volume)
         return loss, {"contrast": contrast, "reconstruction": reconstruction}
+
+
+@dataclass(frozen=True)
+class FreeHybrid(Hybrid):
+    """Every environment is a Gaussian of its own, so an intervention may hit any nodes."""
+
+    @property
+    def head(self) -> nn.Module:
+        return FreeHead(self.interventions)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any
@@ -12,32 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from crl_jax.methods.base import Params
+from crl_jax.methods.factors import OnFactors
 from crl_jax.nn.raw_rows import OnPairs
 from crl_jax.recipes import Architecture, Recipe
-from crl_jax.support.compilation import compiler_options, single_precision
+from crl_jax.support.compilation import in_chunks, single_precision
 
 # A Jacobian has a number per feature and latent, so few are held at a time.
 _TANGENT_ROWS, _TANGENT_VALUES = 500, 2_000_000
-
-
-def _in_chunks(function: Callable[..., Any], chunk: int) -> Callable[..., Iterator[np.ndarray]]:
-    """Compile `function` of parameters and rows, to yield its result for `chunk` rows at a time."""
-
-    def precise(params: Params, rows: jax.Array) -> jax.Array:
-        with jax.default_matmul_precision("highest"):
-            return function(params, rows)
-
-    program = single_precision()(jax.jit(precise, compiler_options=compiler_options()))
-
-    def run(params: Params, rows: np.ndarray) -> Iterator[np.ndarray]:
-        params = jax.device_put(params)
-        for start in range(0, len(rows), chunk):
-            part = rows[start : start + chunk]
-            padded = np.zeros((chunk, *rows.shape[1:]), np.float32)
-            padded[: len(part)] = part
-            yield np.asarray(program(params, padded))[: len(part)]
-
-    return run
 
 
 class Network:
@@ -93,7 +75,7 @@ class Network:
             )
 
     def _chunked(self, function: Callable[..., Any]) -> Callable[..., np.ndarray]:
-        chunks = _in_chunks(function, self._chunk)
+        chunks = in_chunks(function, self._chunk)
         return lambda params, rows: np.concatenate(list(chunks(params, rows)))
 
     @cached_property
@@ -116,7 +98,7 @@ class Network:
             return jax.jacfwd(lambda move: decode(h + move))(jnp.zeros(h.shape[1]))
 
         each = int(np.prod(self.architecture.shape)) * self.architecture.latents
-        return _in_chunks(jacobians, min(max(_TANGENT_VALUES // each, 1), _TANGENT_ROWS))
+        return in_chunks(jacobians, min(max(_TANGENT_VALUES // each, 1), _TANGENT_ROWS))
 
     def tangents(self, params: Params, h: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the decoder's Jacobian (features, k) at each row of `h` (rows, k)."""
@@ -125,4 +107,7 @@ class Network:
 
 @lru_cache(maxsize=32)
 def network_of(build: Callable[[Architecture], Any], architecture: Architecture) -> Network:
-    return Network(build(architecture), architecture)
+    if not (factors := architecture.factors):
+        return Network(build(architecture), architecture)
+    networks = build(replace(architecture, shape=(factors,), factors=0))
+    return Network(OnFactors(factors, networks), architecture)

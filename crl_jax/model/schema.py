@@ -71,6 +71,7 @@ def to_record(model: Model) -> Record:
             "interventions": sizes.interventions,
             "hidden": sizes.hidden,
             "decoder_hidden": sizes.decoder_hidden,
+            "factors": sizes.factors,
             "constants": sizes.constants._asdict(),
             "reach": model.reach and model.reach._asdict(),
             "weights": named_weights(model.params, model.network),
@@ -156,6 +157,7 @@ def from_record(
         interventions=stored.get("interventions", len(record["environments"]) - 1),
         hidden=stored["hidden"],
         decoder_hidden=stored["decoder_hidden"],
+        factors=stored["factors"],
         custom=as_linen(encoder, observation) if custom else None,
         constants=Constants(**stored["constants"] | {"blurs": tuple(stored["constants"]["blurs"])}),
     )

@@ -44,6 +44,7 @@ _NAMES = {
 def _stored_name(path: tuple[Any, ...], network: Network) -> str:
     """Name a weight by its role. A user's own keeps the name that the user gave it."""
     name = jax.tree_util.keystr(path, simple=True, separator="/")
+    name = name.removeprefix("networks/") if network.architecture.factors else name
     own_body = network.architecture.custom is not None and name.startswith("encoder/params/body/")
     return f"own/{name}" if own_body or name not in _NAMES else _NAMES[name]
 

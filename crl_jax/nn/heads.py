@@ -2,9 +2,13 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from crl_jax.nn.initializers import fan_in
+
+# Adam moves every weight by about as much, so those that must travel far are scaled up.
+GAIN = 3.0
 
 
 class LinearMechanisms(nn.Module):
@@ -66,3 +70,24 @@ class RankOneHead(nn.Module):
         after = jnp.matmul(h, new, precision="highest") - mean
         volume = 0.5 * jnp.log((new * old).sum(0) ** 2 + 1e-12)
         return volume + 0.5 * (before**2 - after**2)
+
+
+class FreeHead(nn.Module):
+    """Log-odds of any Gaussians against a standard normal: (..., k) to (..., interventions).
+
+    A share of each one's rows escapes, and is like the control's.
+    """
+
+    interventions: int
+
+    @nn.compact
+    def __call__(self, h: Array) -> Array:
+        k, zeros = h.shape[-1], nn.initializers.zeros
+        factor = self.param("factor", zeros, (k, self.interventions, k))
+        centre = GAIN * self.param("centre", zeros, (self.interventions, k))
+        share = GAIN * self.param("share", nn.initializers.ones, (self.interventions,))
+        eye, upper = np.eye(k, dtype=np.float32)[:, None], np.tri(k, k, -1, np.float32)[:, None]
+        root = (factor * upper + jnp.exp(factor) * eye).reshape(k, -1)
+        white = jnp.matmul(h, root, precision="highest").reshape(*h.shape[:-1], -1, k) - centre
+        odds = (factor * eye).sum((0, 2)) + 0.5 * ((h**2).sum(-1)[..., None] - (white**2).sum(-1))
+        return nn.softplus(odds + share) - nn.softplus(share)

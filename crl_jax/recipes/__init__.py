@@ -2,10 +2,10 @@
 
 from crl_jax.discover.given import given_structure
 from crl_jax.discover.reading import Reading
+from crl_jax.infer.plan import Problem
 from crl_jax.recipes import contrastive, hybrid, linear, vae
 from crl_jax.recipes.architecture import Architecture
 from crl_jax.recipes.base import Recipe
-from crl_jax.recipes.plan import Problem
 from crl_jax.support.arguments import check_choice
 
 __all__ = ["RECIPES", "Architecture", "Problem", "Reading", "Recipe", "given_structure"]

@@ -11,7 +11,7 @@ from crl_jax.nn.tables import MLP, Decoder
 
 IMAGE_ENCODERS = {"conv": Convolutions, "keypoint": Keypoints}
 ENCODERS = ("mlp", *IMAGE_ENCODERS)
-# The pipeline chooses these for a noisy table. They are no values of the argument `encoder`.
+# A noisy table's linear map, and its networks in format 2. They are no values of `encoder`.
 FACTOR_ENCODERS = ("factors", "curves")
 
 
@@ -26,6 +26,7 @@ class Architecture:
         shape: Of one input row.
         latents: Dimensions of the representation.
         interventions: Environments besides the control.
+        factors: Of a noisy table, if the networks get so many in its place. `build` never sees it.
     """
 
     method: str
@@ -38,6 +39,7 @@ class Architecture:
     # A module with a list among its fields can be compared but not hashed.
     custom: nn.Module | None = field(default=None, hash=False)
     constants: Constants = field(default=Constants(), repr=False)
+    factors: int = 0
 
     @property
     def is_table(self) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from crl_jax.config import SETTINGS
 from crl_jax.discover.structure import Read
+from crl_jax.infer.plan import Plan, Problem
 from crl_jax.recipes.architecture import Architecture
 from crl_jax.recipes.extra_term import BuildWithTerm, Term
 from crl_jax.recipes.keypoint_start import keypoint_start
-from crl_jax.recipes.plan import Plan, Problem
 from crl_jax.recipes.start import Adjust, Start
 from crl_jax.support.arguments import check_choice, check_number
 
@@ -38,10 +38,10 @@ class Recipe:
         own_log_odds: The estimator's `log_odds` are the method's `log_odds(params, h)`, and not
             those of the latent model.
         caveat: A reason why its fits are never `ok`.
-        yields_to_factors: A table that is largely noise gets a factor model in its place. This
-            holds for the built-in recipe alone, and not for one derived from it.
-        widens: Its networks are trained on under wider models, where the paper's fails. This too
-            holds for the built-in recipe alone.
+        yields_to_factors: Of a table that is largely noise, its networks get the factors. For the
+            built-in recipe, a linear map of those is tried first.
+        widens: Its representation is read under wider models, where the paper's fails. The
+            built-in recipe's networks are also trained on under them.
     """
 
     name: str

@@ -7,12 +7,12 @@ import numpy as np
 from crl_jax.discover.given import given_structure
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
+from crl_jax.infer.plan import Problem, image_defaults
 from crl_jax.methods.contrastive import Contrastive
 from crl_jax.nn.tables import Encoder, LeakyLayer
 from crl_jax.recipes.architecture import Architecture
 from crl_jax.recipes.base import Recipe
 from crl_jax.recipes.head_start import head_start
-from crl_jax.recipes.plan import Problem, image_defaults
 
 
 def plan(problem: Problem) -> dict[str, Any]:

@@ -13,10 +13,11 @@ import numpy as np
 from flax import traverse_util
 
 from crl_jax import train
+from crl_jax.infer.linear_start import overwrite
 from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.methods.contrastive import Contrastive
 from crl_jax.recipes.keypoint_start import find_templates, keypoint_features
-from crl_jax.recipes.start import Adjust, Start, overwrite
+from crl_jax.recipes.start import Adjust, Start
 from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 
 # Images of each environment, and the training on their keypoints.

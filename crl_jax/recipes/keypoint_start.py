@@ -5,8 +5,9 @@ from functools import partial
 import jax
 import numpy as np
 
+from crl_jax.infer.linear_start import overwrite
 from crl_jax.nn.images import appearance
-from crl_jax.recipes.start import Adjust, Start, overwrite
+from crl_jax.recipes.start import Adjust, Start
 from crl_jax.support.compilation import compiler_options, single_precision
 
 _SHARPNESS = 16.0

@@ -6,13 +6,13 @@ import numpy as np
 
 from crl_jax.discover.given import given_structure
 from crl_jax.discover.linear import unmix_linear
-from crl_jax.discover.moments import Moments
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
+from crl_jax.infer.moments import Moments
+from crl_jax.infer.plan import Problem
 from crl_jax.methods.linear import Projection
 from crl_jax.recipes.architecture import Architecture
 from crl_jax.recipes.base import Recipe
-from crl_jax.recipes.plan import Problem
 from crl_jax.recipes.start import Adjust, Start
 
 

@@ -1,10 +1,9 @@
-"""Where training starts: what a recipe's `start` is given, and how it sets parameters."""
+"""Where training starts: what a recipe's `start` is given."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from flax import traverse_util
 
 from crl_jax.methods.base import Params
 from crl_jax.recipes.architecture import Architecture
@@ -31,17 +30,3 @@ class Start(NamedTuple):
     rows: Callable[[int, int], np.ndarray]
     optimizer: Optimizer | None
     reporter: Callable[[int], Callable[[Mapping[str, Any]], None]]
-
-
-def overwrite(params: Params, new: Mapping[str, np.ndarray]) -> Params:
-    """Replace the parameters named in `new`, by paths such as "encoder/out/bias".
-
-    A derived recipe may have other parameters. Those that differ in name or shape are left alone.
-    """
-
-    def choose(path: tuple[Any, ...], old: Any) -> Any:
-        value = new.get("/".join(str(name) for name in path if name != "params"))
-        fits = value is not None and value.shape == getattr(old, "shape", None)
-        return np.asarray(value, old.dtype) if fits else old
-
-    return traverse_util.path_aware_map(choose, params) if isinstance(params, Mapping) else params

@@ -8,11 +8,11 @@ from scipy.optimize import linear_sum_assignment
 from crl_jax.discover.given import given_structure
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
+from crl_jax.infer.plan import Problem, image_defaults
 from crl_jax.methods.vae import VAE
 from crl_jax.nn.tables import Encoder
 from crl_jax.recipes.architecture import Architecture
 from crl_jax.recipes.base import Recipe
-from crl_jax.recipes.plan import Problem, image_defaults
 
 
 def plan(problem: Problem) -> dict[str, Any]:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from crl_jax.scm import SCM
 from crl_jax.simulate.design import Design
+from crl_jax.simulate.laws import sample_latents
 from crl_jax.simulate.mixing import Mixing, own_mixing
-from crl_jax.simulate.scm import SCM, sample_latents
 from crl_jax.simulate.truth import Truth, random_truth
 from crl_jax.support.arguments import check_integer
 

@@ -5,6 +5,9 @@ from collections.abc import Callable
 import jax
 from jax import Array
 
+from crl_jax.scm import SCM
+from crl_jax.support.arguments import check_choice
+
 Shape = tuple[int, ...]
 
 
@@ -27,3 +30,9 @@ LAWS: dict[str, Callable[[Array, Shape], Array]] = {
     "uniform": lambda key, shape: 12**0.5 * (jax.random.uniform(key, shape) - 0.5),
     "exponential": lambda key, shape: jax.random.exponential(key, shape) - 1,
 }
+
+
+def sample_latents(key: Array, scm: SCM, n: int, noise_law: str = "gaussian") -> Array:
+    """Draw latents (n, d). `noise_law` is as in `Design`. Curves need a graph without loops."""
+    check_choice("noise_law", noise_law, tuple(LAWS))
+    return scm.sample(LAWS[noise_law](key, (n, scm.mean.shape[0])))

@@ -13,7 +13,6 @@ from crl_jax.simulate.design import Design
 from crl_jax.simulate.laws import LAWS
 from crl_jax.simulate.measurement import Instrument, measure, random_instrument, spoil
 from crl_jax.simulate.mixing import distorted, own_mixing, random_mixing, row_shape
-from crl_jax.simulate.scm import propagate
 from crl_jax.simulate.truth import Truth, random_truth
 
 # The rows on which the features' standard deviations are measured.
@@ -118,7 +117,7 @@ def _latents(key: Array, truth: Truth, env: Any, n: int, design: Design) -> tupl
         own = noise
         if truth.hidden is not None:
             own = (1 - truth.hidden[env] ** 2) ** 0.5 * noise + truth.hidden[env] * hidden
-        return propagate(truth.scm(env), own, design.heteroscedasticity, design.feedback > 0)
+        return truth.scm(env).sample(own, None, design.feedback > 0, design.heteroscedasticity)
 
     z, responded = under(env), jnp.full(n, jnp.pad(truth.target_matrix.any(1), (1, 0))[env])
     if design.escape:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from crl_jax.scm.model import SCM, intervene, total_effects
 from crl_jax.simulate.curves import CURVES
 from crl_jax.simulate.design import PARENT_SCALE, Design
 from crl_jax.simulate.graphs import random_dag, signed_uniform
-from crl_jax.simulate.scm import SCM, CurvedSCM, intervene, total_effects
 from crl_jax.simulate.target_sets import as_matrix, random_sets
 
 _LOOP_GAIN = 0.8
@@ -26,7 +26,7 @@ class Truth(NamedTuple):
         hidden: (environments, d), the correlation of each noise term with a hidden cause, if any.
     """
 
-    scms: SCM | CurvedSCM
+    scms: SCM
     targets: Array
     hidden: Array | None = None
 
@@ -41,7 +41,7 @@ class Truth(NamedTuple):
         *outer, environments, d = self.scms.mean.shape
         return as_matrix(self.targets.reshape(*outer, environments - 1, -1), d)
 
-    def scm(self, environment: int | Array) -> SCM | CurvedSCM:
+    def scm(self, environment: int | Array) -> SCM:
         """Return the SCM of one environment."""
         return jax.tree.map(lambda leaf: leaf[environment], self.scms)
 
@@ -64,7 +64,7 @@ def _with_loop(key: Array, adjacency: Array, design: Design) -> Array:
     d, (pair_key, sign_key) = design.d, jax.random.split(key)
     adjacency = jnp.where(adjacency.any(), adjacency, adjacency.at[0, 1].set(design.weight[1]))
     # No curve is steeper than its weight, so this bounds the gain with any intervention too.
-    reach = total_effects(SCM(jnp.abs(adjacency), jnp.zeros(d), jnp.ones(d))) - jnp.eye(d)
+    reach = total_effects(jnp.abs(adjacency)) - jnp.eye(d)
     i, j = jnp.divmod(jax.random.categorical(pair_key, jnp.log(reach.ravel())), d)
     weight = jnp.minimum(design.feedback, _LOOP_GAIN / reach[i, j])
     return adjacency.at[j, i].set(weight * jax.random.rademacher(sign_key, ()))
@@ -77,7 +77,7 @@ def _control(key: Array, design: Design) -> Any:
         adjacency = _with_loop(jax.random.fold_in(key, 7), adjacency, design)
     parts = adjacency, jnp.zeros(d), jax.random.uniform(keys[1], (d,), float, *design.variance)
     if design.curves in CURVES:
-        return CurvedSCM(*parts, CURVES[design.curves](jax.random.fold_in(key, 5), d))
+        return SCM(*parts, CURVES[design.curves](jax.random.fold_in(key, 5), d))
     return SCM(*parts)
 
 

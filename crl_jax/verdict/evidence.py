@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from crl_jax.discover.noisy_graph import NoisyGraph
+from crl_jax.infer import goodness
 from crl_jax.verdict import null
 
 if TYPE_CHECKING:
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from crl_jax.verdict.checks.invariance import Drift
     from crl_jax.verdict.checks.joint_skew import Skew
 
-_SUSPECT_FLAW = 0.002
 # In nats a row.
 _ODD_ONE_OUT = 0.07
 
@@ -53,8 +52,13 @@ class Evidence:
         missing_dimensions: Directions that stand out of the decoder's residual.
         reliability: The latents' correlation with what they would be without measurement noise.
         latent_rows: (interventions,), the rows of all that share each one's latent.
-        held: (interventions,), true where one holds a latent at a constant, if that was modelled.
+        clamped: (interventions,), true where one holds a latent at a constant, if modelled.
         wider: What the model has that the paper's lacks, in words.
+        shaped: How many latents have a learned law of noise.
+        through_noise: (d,), each latent's reliability, if the features are a noisy table's factors.
+        bent: The share of their signal that lies in curves which a linear map of them drops.
+        leeway: How much more the checks on all rows allow it. Noise varies from row to row, and
+            dropped bends leak into a linear map.
     """
 
     rows: np.ndarray
@@ -70,14 +74,18 @@ class Evidence:
     missing_dimensions: int
     reliability: float | None
     latent_rows: np.ndarray | None = None
-    held: np.ndarray | None = None
+    clamped: np.ndarray | None = None
     wider: tuple[str, ...] = ()
+    shaped: int = 0
+    through_noise: np.ndarray | None = None
+    bent: float = 0.0
+    leeway: float = 1.0
     scrutiny: Scrutiny | None = None
     wall: "Wall | None" = None
 
     def typical(self, values: np.ndarray) -> float:
         """Average over environments. Those with few rows, whose values are noisy, count less."""
-        return float(np.average(values, weights=np.minimum(self.held_rows, 500)))
+        return goodness.typical(values, self.held_rows)
 
     @property
     def chance(self) -> np.ndarray:
@@ -96,13 +104,8 @@ class Evidence:
 
     @property
     def estimation(self) -> float:
-        """The `typical` misfit that comes of estimating the right mechanisms from finite rows.
-
-        An environment has an equation of its own and shares k others, of k + 1 numbers each. Each
-        number costs 1 / (2 rows) nats on average. This allows for twice that.
-        """
-        k, rows = self.dimensions, self.rows - self.held_rows
-        return self.typical((k + 1) / k * (1 / rows + k / rows.sum()))
+        """The `typical` misfit that comes of estimating the right mechanisms from finite rows."""
+        return goodness.estimation(self.dimensions, self.rows, self.held_rows)
 
     @property
     def stands_out(self) -> np.ndarray:
@@ -117,13 +120,12 @@ class Evidence:
     @property
     def growth(self) -> float:
         """How the encoder's error, and with it a sound fit's flaws, grow with the dimensions."""
-        return max(self.dimensions / 10, 1) ** 1.3
+        return goodness.growth(self.dimensions)
 
     @property
     def usual_flaw(self) -> float:
         """The most that a good fit shows, allowing for its sampling error."""
-        usual = _SUSPECT_FLAW * self.growth + self.estimation
-        return float(usual + 0.003 * (1000 / np.minimum(self.held_rows, 1000).mean()) ** 0.6)
+        return goodness.usual_misfit(self.dimensions, self.rows, self.held_rows)
 
     @property
     def suspect(self) -> bool:
@@ -132,34 +134,22 @@ class Evidence:
 
 @dataclass(frozen=True)
 class NoisyEvidence:
-    """What was measured of a factor model. Arrays over interventions leave the control out.
+    """What was measured of programmes. Arrays over interventions leave the control out.
 
     Attributes:
         active: (interventions,), true where one differs from the control.
         certain: (interventions,), true where that holds over all interventions together.
         targets: (interventions,), each one's latent, or -1.
         fit: (interventions,), the cosine of each one's shift with its latent's.
-        names: Of the latents.
         reliability: (d,), each one's correlation with what it would be without noise.
-        graph: The attempt at a graph.
-        non_gaussianity: Of the control's latents, in nats per latent, beyond chance.
         bent: The share of the signal that lies in curves which the model does not follow.
-        curved: The mechanisms are. `non_gaussianity` is then not measured.
+        no_graph: Why none is claimed.
     """
 
     active: np.ndarray
     certain: np.ndarray
     targets: np.ndarray
     fit: np.ndarray
-    names: list[str]
     reliability: np.ndarray
-    graph: NoisyGraph
-    non_gaussianity: float
     bent: float
-    curved: bool = False
-    wall: "Wall | None" = None
-
-
-def squared_mean(total: np.ndarray, squares: np.ndarray, n: int) -> np.ndarray:
-    """Estimate a squared mean without bias, from the sum and the sum of squares of n values."""
-    return (total**2 - squares) / (n * (n - 1))
+    no_graph: str

@@ -57,7 +57,6 @@ class Case(Generic[Found]):
         responding: (interventions,), the share of each one's rows that respond.
         pooled: The labels of the control.
         worth: (environments,), of a row, in independent ones.
-        shaped: How many latents have a learned law of noise.
         may_hide_a_fold: The model has escapers, or a context latent beside a latent that several
             interventions share. A latent that lost its sign can pass for either.
     """
@@ -83,7 +82,6 @@ class Case(Generic[Found]):
     control: ControlCheck = ControlCheck()
     worth: np.ndarray | None = None
     control_rows: int | None = None
-    shaped: int = 0
     may_hide_a_fold: bool = False
 
     def name(self, chosen: np.ndarray) -> str:

@@ -4,13 +4,13 @@ from crl_jax.verdict.checks import (
     agreement,
     bad_optimum,
     caveat,
+    clamped,
     confounding,
     control,
     dependent_rows,
     duplicates,
     few_controls,
     fold,
-    held_nodes,
     idle,
     invariance,
     joint_skew,
@@ -19,12 +19,10 @@ from crl_jax.verdict.checks import (
     misfit,
     missing_dimensions,
     no_effect,
-    noisy_graph,
-    noisy_latents,
     non_gaussianity,
     outliers,
     overlap,
-    placement,
+    programmes,
     pure_shifts,
     reliability,
     responders,
@@ -50,7 +48,6 @@ OF_THE_DATA = (
     confounding,
     dependent_rows,
     no_effect,
-    fold,
     set_aside,
     known_edges,
     responders,
@@ -58,6 +55,7 @@ OF_THE_DATA = (
 )
 # These mean nothing unless some intervention has an effect.
 OF_THE_FIT = (
+    fold,
     sampling_error,
     unexplained,
     misfit,
@@ -72,15 +70,15 @@ OF_THE_FIT = (
     caveat,
     overlap,
     twins,
-    held_nodes,
+    clamped,
     pure_shifts,
     idle,
     undecided_edges,
     bad_optimum,
     unproved,
 )
-# In their place, for a factor model.
-OF_THE_FACTORS = (noisy_graph, placement, noisy_latents)
+# In their place, for latents without a graph.
+OF_PROGRAMMES = (programmes,)
 _GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {
@@ -94,7 +92,7 @@ _ASSUMPTION = {
 
 def judge(case: Case) -> Diagnostics:
     """Run every check. The worst finding decides, for each claim and for the whole."""
-    own = OF_THE_FACTORS if isinstance(case.evidence, NoisyEvidence) else OF_THE_FIT
+    own = OF_PROGRAMMES if isinstance(case.evidence, NoisyEvidence) else OF_THE_FIT
     modules = OF_THE_DATA + (own if case.evidence.active.any() else ())
     findings = [finding for module in modules for finding in module.check(case)]
     doubts = [finding for finding in findings if finding.grade > OK and not finding.explains]
@@ -106,7 +104,7 @@ def judge(case: Case) -> Diagnostics:
     ranked = sorted(findings, key=lambda finding: -finding.grade)
     reasons = [finding.reason for finding in ranked if finding.reason]
     if grade == OK:
-        reasons.insert(0, f"Every {'held-out ' * (own is OF_THE_FIT)}check passed.")
+        reasons.insert(0, "Every held-out check passed.")
     claims = {
         claim: max((f.grade for f in findings if f.claim in CLAIMS[: index + 1]), default=OK)
         for index, claim in enumerate(CLAIMS)

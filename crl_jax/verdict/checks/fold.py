@@ -12,7 +12,6 @@ from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
 
 from crl_jax.verdict.checks import joint_skew
-from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding, listed
 
 _ROWS = 1500
@@ -159,13 +158,13 @@ def measure(
 
 def _is_doubt(case: Case, wall: Wall, score: float) -> bool:
     # Where nearly all latents have a law of their own, one has an edge that happens to stay.
-    if case.shaped > max(0.75 * case.d, 2):
+    if case.evidence.shaped > max(0.75 * case.d, 2):
         return False
-    if not isinstance(case.evidence, Evidence):
+    if case.evidence.through_noise is not None:
         return score < _WALL
     # Curves and sets of targets skew the latents themselves. Gaussian noise has no wall, so there
     # an encoder must have stretched one.
-    if case.evidence.wider and not case.shaped and wall.depth > _AS_SHORT * wall.encoded:
+    if case.evidence.wider and not case.evidence.shaped and wall.depth > _AS_SHORT * wall.encoded:
         return False
     more_signs = case.may_hide_a_fold or joint_skew.ratio(case) > _SOME_SKEW
     return score < (_HINT if more_signs else _WALL)

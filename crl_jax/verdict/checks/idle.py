@@ -17,7 +17,7 @@ def check(case: Case) -> Iterator[Finding]:
     if not case.finds_targets:
         reason = f"{idle} This method gives each a latent all the same: use the hybrid."
         yield Finding(DOUBTFUL, reason, claim="targets")
-    elif found.dimensions > case.d:
+    elif found.dimensions > case.d and found.through_noise is None:
         # If the few that were seen are faint, the others are most likely just out of sight.
         faint = np.median(found.separation[found.active]) < _FAINT
         lost = faint and max(found.active.mean(), case.d / found.dimensions) < _MOSTLY_LOST

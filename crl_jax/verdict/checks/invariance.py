@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover.basis import Basis
-from crl_jax.discover.regressions import solve, squares
+from crl_jax.discover.basis import Basis, solve, squares
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict import null
 from crl_jax.verdict.finding import Case, Finding, listed, measured
@@ -55,7 +54,7 @@ def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) ->
         curves = basis.terms_of(np.append(edges[:, j], np.ones(every.shape[1] - d, bool)))
         both = np.append(curves, grams.shape[1] + np.arange(len(lines)))
         before, after = (
-            squares(gram, j, t, solve(gram, t, gram[t, 1 + j])) / max(gram[0, 0] - len(t), 1)
+            squares(gram, 1 + j, t, solve(gram, t, gram[t, 1 + j])) / max(gram[0, 0] - len(t), 1)
             for t in (curves, both)
         )
         found.gain[j], found.freedom[j] = np.log(before / after) / 2, len(lines)
@@ -68,9 +67,10 @@ def check(case: Case) -> Iterator[Finding]:
     if found.scrutiny is None or not (tested := found.scrutiny.drift.freedom > 0).any():
         return
     gain, freedom, rows = (part[tested] for part in found.scrutiny.drift)
-    own = gain / null.bound(_OWN_FLOOR * found.growth, null.excess(freedom, len(gain)) / 2 / rows)
+    growth = found.growth * found.leeway
+    own = gain / null.bound(_OWN_FLOOR * growth, null.excess(freedom, len(gain)) / 2 / rows)
     chance = null.excess(freedom.sum()) / 2 / rows.mean()
-    ratio = max(gain.sum() / null.bound(_FLOOR * case.d * found.growth, chance), own.max())
+    ratio = max(gain.sum() / null.bound(_FLOOR * case.d * growth, chance), own.max())
     worst = np.flatnonzero(tested)[gain >= gain.max() / 2].tolist()
     yield measured(
         "edge_drift",

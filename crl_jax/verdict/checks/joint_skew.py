@@ -50,7 +50,7 @@ def ratio(case: Case[Evidence]) -> float:
     if (closer := case.evidence.scrutiny) is None or (skew := closer.skew) is None:
         return 0.0
     # A learned law magnifies the encoder's error at a sharp edge.
-    floor = _FLOOR * max(case.d / _FEW, 1) * (1 + (case.shaped > 0))
+    floor = _FLOOR * case.evidence.leeway * max(case.d / _FEW, 1) * (1 + (case.evidence.shaped > 0))
     return float(skew.value / null.bound(floor, skew.chance))
 
 

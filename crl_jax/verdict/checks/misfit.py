@@ -4,24 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crl_jax.verdict.evidence import squared_mean
 from crl_jax.verdict.finding import DOUBTFUL, Case, Finding, measured
 
 _DOUBT, _FAILURE = 0.01, 0.25
-
-
-def measure(noise: np.ndarray) -> float:
-    """Estimate the divergence per dimension of `noise` (rows, k) from the standard normal.
-
-    It uses means and covariances, so it is large when an intervention moves several mechanisms.
-    """
-    n, k = noise.shape
-    x = np.clip(noise, -6, 6)
-    square, eye = x**2, np.eye(k)
-    mean = squared_mean(x.sum(0), square.sum(0), n)
-    products = x.T @ x
-    cov = squared_mean(products - n * eye, square.T @ square + eye * (n - 2 * products), n)
-    return float((mean.sum() / 2 + cov.sum() / 4) / k)
 
 
 def check(case: Case) -> Iterator[Finding]:

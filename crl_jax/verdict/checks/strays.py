@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crl_jax.discover.equations import SHAPED
 from crl_jax.verdict import null
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import Case, Finding, measured
@@ -29,7 +28,7 @@ def ratios(found: Evidence, largest: np.ndarray) -> np.ndarray:
     """Divide each environment's `measure` (environments,) by the most that a sound fit gives."""
     k, rows = found.dimensions, np.minimum(found.rows, MOST_ROWS)
     # A learned law magnifies the encoder's error at a sharp edge.
-    floor = _FLOOR * found.growth * (1 + (SHAPED in found.wider))
+    floor = _FLOOR * found.growth * found.leeway * (1 + (found.shaped > 0))
     return largest / null.bound(floor, null.excess(k + 1, k * len(rows)) / rows)
 
 

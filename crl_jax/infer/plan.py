@@ -23,6 +23,7 @@ class Problem(NamedTuple):
         shape: Of one row, as the networks see it.
         latents: Dimensions of the representation, with the context latents.
         encoder: "mlp", "conv", "keypoint" or "custom".
+        noise: The variance of each feature's noise, if they are the factors of a noisy table.
     """
 
     environments: int
@@ -30,6 +31,7 @@ class Problem(NamedTuple):
     shape: tuple[int, ...]
     latents: int
     encoder: str = "mlp"
+    noise: float | None = None
 
     @property
     def is_table(self) -> bool:
@@ -91,3 +93,54 @@ def image_defaults(problem: Problem, keypoint_steps: int = 1400) -> dict[str, An
         "reconstruction_weight": 1.0,
         "likelihood_weight": 1.0,
     }
+
+
+def hybrid_defaults(problem: Problem) -> dict[str, Any]:
+    if not problem.is_table:
+        return image_defaults(problem, keypoint_steps=1000)
+    size = max(problem.latents / 10, 1.0)
+    # With few rows the classifier learns them by heart, so it gets less say and less time.
+    # Interventions on one latent add their rows up.
+    classes = min(problem.environments, 4 * (problem.latents + 1))
+    plenty = min(problem.rows / classes / 9000, 1.0) ** 0.5
+    # Few features make steps cheap and folds likely. With plenty of rows, little can overfit.
+    narrow = min(max(100 / problem.shape[0], 1.0), 5.0) ** (plenty**2)
+    # The decoder grows fastest: the likelihood is only as good as its tangents.
+    growth = min(size**0.86, 4.0)
+    defaults = {
+        "steps": 200 * round(13 * max(plenty, 0.6) * size**0.22 * narrow**0.4),
+        "batch_size": max(128 * growth, 2 * problem.environments),
+        "hidden": 32 * round(4 * growth),
+        "decoder_hidden": 32 * round(5 * growth**1.34),
+        "learning_rate": 0.013 * narrow**0.25 / growth,
+        "weight_decay": 0.2 / plenty / narrow,
+        "contrast_weight": 2.5 * plenty * size**0.72,
+        "reconstruction_weight": max(2.0 * min(problem.latents, 10), 14.0) * size**0.15,
+        "likelihood_weight": 0.4,
+    }
+    if problem.noise is None:
+        return defaults
+    # Factors are few and bend gently, and the likelihood says what their reconstruction is worth.
+    return defaults | {
+        "steps": 3000,
+        "batch_size": max(192, 2 * problem.environments),
+        "hidden": 16 * round(4 * growth),
+        "decoder_hidden": 16 * round(4 * growth),
+        "learning_rate": 0.01,
+        "weight_decay": 0.1,
+        "contrast_weight": 1.2,
+        "reconstruction_weight": 0.06 * problem.shape[0] / problem.noise,
+    }
+
+
+def repair(first: Plan, number: Any) -> Plan:
+    """The classifier is content with a fold, and the decoder is not.
+
+    So a repair trains for longer, and each one gives the classifier less say.
+    """
+    hyper = first.hyper._replace(
+        weight_decay=0.5 * first.hyper.weight_decay,
+        contrast_weight=1.2 / (1 + number) * first.hyper.contrast_weight,
+        reconstruction_weight=1.5 * first.hyper.reconstruction_weight,
+    )
+    return first._replace(steps=3 * first.steps, hyper=hyper)

@@ -1,7 +1,7 @@
-"""Each environment's mean and covariance: all that the read-out needs of the rows."""
+"""Each environment's mean and covariance: all that a linear read-out needs of the rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _JITTER = 1e-6
 
 
 class Moments(NamedTuple):
-    """Float64 moments of a representation. Environment 0 is the control.
+    """Of a representation, in arrays of NumPy or of JAX. Environment 0 is the control.
 
     Attributes:
         size: (environments,), the rows of each.
@@ -17,13 +17,13 @@ class Moments(NamedTuple):
         cov: (environments, k, k).
     """
 
-    size: np.ndarray
-    mean: np.ndarray
-    cov: np.ndarray
+    size: Any
+    mean: Any
+    cov: Any
 
     @classmethod
     def of(cls, groups: Sequence[np.ndarray] | np.ndarray) -> "Moments":
-        """Summarise one array (rows, k) per environment."""
+        """Summarise one array (rows, k) per environment, on the host and in float64."""
         means = [group.mean(0, dtype=float) for group in groups]
         centred = (group - mean for group, mean in zip(groups, means, strict=True))
         covs = [rows.T @ rows / len(rows) for rows in centred]
@@ -31,7 +31,19 @@ class Moments(NamedTuple):
             np.array([len(group) for group in groups], float), np.array(means), np.array(covs)
         )
 
-    def transform(self, matrix: np.ndarray, origin: np.ndarray | float = 0.0) -> "Moments":
+    @classmethod
+    def weighted(cls, h: Any, weights: Any) -> "Moments":
+        """Summarise `h` (environments, rows, k), whose rows count by `weights`."""
+        size = weights.sum(1)
+        shares = (weights / size[:, None].clip(1e-9))[..., None]
+        centred = h - (mean := (shares * h).sum(1))[:, None]
+        return cls(size, mean, (shares * centred).mT @ centred)
+
+    @property
+    def _xp(self) -> Any:
+        return self.cov.__array_namespace__()
+
+    def transform(self, matrix: Any, origin: Any = 0.0) -> "Moments":
         """Return the moments of `(h - origin) @ matrix.T`."""
         return Moments(self.size, (self.mean - origin) @ matrix.T, matrix @ self.cov @ matrix.T)
 
@@ -44,36 +56,36 @@ class Moments(NamedTuple):
         share = (_JITTER + k**2 / (k**2 + self.size**2 / 2))[:, None, None]
         return self._replace(cov=(1 - share) * self.cov + share * np.eye(k))
 
-    def pool(self, weights: np.ndarray) -> "Moments":
+    def pool(self, weights: Any) -> "Moments":
         """Merge environments: row g of `weights` (groups, environments) says which make group g."""
         rows = weights * self.size
         count = rows.sum(1)
         share = rows / count[:, None]
         mean = share @ self.mean
-        second = np.tensordot(share, self.cov + _outer(self.mean), 1)
-        return Moments(count, mean, second - _outer(mean))
+        second = self._xp.tensordot(share, self.cov + outer(self.mean), axes=1)
+        return Moments(count, mean, second - outer(mean))
 
-    def whitener(self) -> np.ndarray:
+    def whitener(self) -> Any:
         """Return (k, k) that gives the control the identity as its covariance."""
-        values, vectors = np.linalg.eigh(self.cov[0])
-        return (vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1] + 1e-30))) @ vectors.T
+        values, vectors = self._xp.linalg.eigh(self.cov[0])
+        return (vectors / values.clip(1e-12 * values[-1] + 1e-30) ** 0.5) @ vectors.T
 
     def whitened(self) -> "Moments":
         """Return these moments with the control standard normal, regularised."""
         return self.transform(self.whitener(), self.mean[0]).regularised()
 
-    def divergence(self) -> np.ndarray:
+    def divergence(self) -> Any:
         """Return (environments,): each Gaussian's KL divergence from the standard normal."""
-        k = self.mean.shape[1]
-        spread = np.trace(self.cov, axis1=1, axis2=2) - k - np.linalg.slogdet(self.cov)[1]
+        spread = (self.cov.diagonal(0, 1, 2) - 1).sum(1) - self._xp.linalg.slogdet(self.cov)[1]
         return 0.5 * (spread + (self.mean**2).sum(1))
 
 
-def _outer(vectors: np.ndarray) -> np.ndarray:
-    return vectors[:, :, None] * vectors[:, None, :]
+def outer(vectors: Any) -> Any:
+    """Map (..., k) to (..., k, k)."""
+    return vectors[..., :, None] * vectors[..., None, :]
 
 
-def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def apply(matrices: Any, vectors: Any) -> Any:
     """Multiply each of `matrices` (..., k, k) by its one of `vectors` (..., k)."""
     return (matrices @ vectors[..., None])[..., 0]
 
@@ -83,6 +95,6 @@ def project(h: np.ndarray, vectors: np.ndarray, paired: np.ndarray | int | None)
     return h @ vectors.T if paired is None else (h * vectors).sum(1)
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: Any) -> Any:
     """Scale the last axis to length 1."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)
+    return vectors / ((vectors**2).sum(-1, keepdims=True) ** 0.5).clip(1e-30)

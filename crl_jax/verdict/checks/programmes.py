@@ -1,8 +1,9 @@
-"""Does each intervention of a noisy table act along one latent?"""
+"""Latents without a graph: does each intervention act along one, and how well is it measured?"""
 
 from collections.abc import Iterator
 
 from crl_jax.discover.grouping import ALIKE
+from crl_jax.verdict.checks import reliability
 from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding, measured
 
@@ -12,6 +13,12 @@ _DOUBT, _FAILURE = 0.1, 0.5
 
 def check(case: Case[NoisyEvidence]) -> Iterator[Finding]:
     found = case.evidence
+    yield Finding(
+        DOUBTFUL,
+        f"No graph is claimed: {found.no_graph}. Each latent is instead a programme: the whole "
+        "change, direct and downstream, that its interventions make.",
+        no_graph=True,
+    )
     placed = found.targets >= 0
     loose, astray = placed & (found.fit < _CLOSE), placed & (found.fit < ALIKE)
     yield measured(
@@ -33,3 +40,4 @@ def check(case: Case[NoisyEvidence]) -> Iterator[Finding]:
         yield Finding(OK, f"{case.name(unplaced)} had an effect, but too faint a one to place.")
     if not found.active.all():
         yield Finding(OK, f"No effect was found for {case.name(~found.active)}.")
+    yield from reliability.of_factors(case, found.reliability)

@@ -1,0 +1,112 @@
+"""Latents without a graph, from scores whose noise is standard normal.
+
+Each is a programme: the whole change, direct and downstream, that a group of interventions makes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from crl_jax.discover import effects
+from crl_jax.discover.agreement import FeatureShifts, agreeing
+from crl_jax.discover.crosstalk import Crosstalk
+from crl_jax.discover.grouping import Grouping, group_interventions
+from crl_jax.discover.mechanisms import Mechanisms
+from crl_jax.discover.reading import Reading
+from crl_jax.discover.responders import Responses, find_responses
+from crl_jax.discover.structure import Structure, oriented
+
+
+class Tests(NamedTuple):
+    """What is known of each intervention before its scores are read. Arrays are (interventions,).
+
+    Attributes:
+        p_values: That it has no effect.
+        varies: It clearly changes the covariance.
+        errors: The variance of its mean shift, in units of a row's.
+        shifts: In the features.
+    """
+
+    p_values: np.ndarray
+    varies: np.ndarray
+    errors: np.ndarray
+    shifts: FeatureShifts
+
+
+@dataclass(frozen=True)
+class Programmes:
+    """What is read from noisy scores.
+
+    Attributes:
+        structure: Its latents are the directions that tell each group from the control.
+        responses: In the coordinates in which the control's scores are white.
+        reliability: (d,), each latent's correlation with what it would be without noise.
+        signal: (d,), the share of signal in what the control varies by along each.
+    """
+
+    structure: Structure
+    grouping: Grouping
+    responses: Responses
+    reliability: np.ndarray
+    signal: np.ndarray
+
+
+def _programmes(reading: Reading, grouping: Grouping) -> Structure:
+    targets, d = grouping.targets, len(grouping.directions)
+    latents = oriented(grouping.directions, reading.moments.whitened(), targets)
+    context = np.linalg.svd(latents)[2][d:]
+    origin, none = reading.moments.mean[0], np.zeros((d, d))
+    return Structure(
+        origin=origin,
+        unmixing=np.vstack([latents, context]) @ reading.whitener,
+        loadings=np.linalg.pinv(latents).T @ reading.colouring,
+        crosstalk=Crosstalk.none(len(origin), d),
+        targets=targets,
+        adjacency=none,
+        scores=none,
+        thresholds=np.zeros(d),
+        order=list(range(d)),
+        identified="span",
+        mechanisms=Mechanisms.of_control(reading.whitener, origin, len(targets)),
+    )
+
+
+def _reliability_of_programmes(
+    structure: Structure, responses: Responses, rows: np.ndarray
+) -> np.ndarray:
+    """Return (d,), among equally many controls and responders: the control may hardly vary."""
+    weights = (structure.targets == np.arange(structure.d)[:, None]) * responses.share * rows
+    between = weights @ responses.mean**2 / weights.sum(1) / 4
+    noise = (structure.unmixing[: structure.d] ** 2).sum(1).clip(max=1)
+    return np.sqrt(1 - noise / (1 + between))
+
+
+def read_programmes(reading: Reading, tests: Tests) -> Programmes:
+    """Read the scores `reading.groups`."""
+    moments, white, (p_values, varies, errors, shifts) = (
+        reading.moments,
+        reading.moments.whitened(),
+        tests,
+    )
+    # The latents asked for must come from somewhere, so the clearest interventions count.
+    founders, strength = effects.certain(p_values), white.divergence()[1:] / errors
+    founders[np.lexsort((-strength, p_values))[: reading.n_latents or 1]] = True
+    joiners = effects.q_values(p_values) < 0.05
+    grouping, directions, still = group_interventions(
+        white, errors, founders, joiners, reading.n_latents, varies
+    )
+    before, grouping = grouping, agreeing(grouping, white, shifts, ~still)
+    parted = founders & (before.targets != grouping.targets)
+    room = (reading.n_latents or len(white.mean[0])) - len(grouping.directions)
+    if parted.any() and room > 0:
+        more, own, _ = group_interventions(white, errors, parted, parted, None, varies)
+        grouping = grouping.beside(agreeing(more, white, shifts, ~still), room)
+        directions = np.where(parted[:, None], own, directions)
+    whitener = reading.whitener.astype(np.float32)
+    whites = [(h - moments.mean[0].astype(np.float32)) @ whitener for h in reading.groups[1:]]
+    responses = find_responses(whites, grouping.targets, directions)
+    structure, (variance, axes) = _programmes(reading, grouping), np.linalg.eigh(moments.cov[0])
+    reliability = _reliability_of_programmes(structure, responses, moments.size[1:])
+    signal = (grouping.directions @ axes) ** 2 @ (1 - 1 / variance.clip(1))
+    return Programmes(structure, grouping, responses, reliability, signal)

@@ -1,0 +1,237 @@
+"""A linear Gaussian SCM, by maximum likelihood on the moments of scores that have error."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from crl_jax.infer import graph
+from crl_jax.infer.descent import descend
+from crl_jax.infer.found import Found
+from crl_jax.infer.hits import Rules, choose_hits, prices, twinned
+from crl_jax.infer.moments import Moments, outer
+from crl_jax.infer.starts import find_starts
+from crl_jax.methods.contrastive import notears
+from crl_jax.scm import SCM, Interventions, moments
+
+# Each round's edges: any, those along the order, or those that passed their test. With any, an edge
+# can turn round by degrees. Its penalty on cycles is none at first, so that they show.
+ANY, ORDERED, TESTED = range(3)
+_ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED])
+_ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0], np.float32)
+# In nats a row. These settle what the data leave open: a weight, and the error's scale.
+_RIDGE, _SCALE_PRIOR = 2e-4, 0.01
+# A do-intervention leaves its node this variance, which stands in for none.
+LEAST_VARIANCE = 0.05**2
+# So many are fitted where interventions hit several nodes. Single targets need but one.
+STARTS = 6
+# What alone tells two latents apart must be a clear miss: a hit there pays this share of its price.
+_TWIN_PRICE = 0.2
+# The starts take at most this share of a direction's variance for error.
+_MOST_ERROR = 0.6
+
+
+class _Point(NamedTuple):
+    """The parameters. Noise terms have the variance 1 in the control.
+
+    Attributes:
+        loadings: (k, k), of each noise term on the scores. With these fixed, `weights` change only
+            the environments that cut them, which keeps the problem well conditioned.
+        mean, log_sd: (environments, k), of hit nodes.
+        kept: (environments, k), of their parents, where interventions may be soft.
+        log_scale: Of the error's covariance, whose size is known less well than its shape.
+    """
+
+    loadings: Array
+    weights: Array
+    origin: Array
+    mean: Array
+    log_sd: Array
+    kept: Array
+    log_scale: Array
+
+
+class _Model(NamedTuple):
+    """`scores = origin + z @ mixing + error`, with its moments (environments, ...) in each."""
+
+    scm: SCM
+    mixing: Array
+    nodes: Moments
+    scores: Moments
+
+
+def _model(point: _Point, hits: Array, mask: Array, white: Moments, error: Array) -> _Model:
+    k, everyone = len(mask), jnp.arange(len(hits))
+    variance = jnp.exp(2 * point.log_sd) + LEAST_VARIANCE
+    changes = Interventions(hits, point.kept, point.mean, variance, jnp.ones(len(hits)))
+    scm = SCM(point.weights * mask, jnp.zeros(k), jnp.ones(k), interventions=changes)
+    mixing = (jnp.eye(k) - scm.adjacency) @ point.loadings
+    nodes = Moments(white.size, *moments(scm, everyone))
+    size, mean, cov = nodes.transform(mixing.T)
+    scores = Moments(size, mean + point.origin, cov + jnp.exp(point.log_scale) * error)
+    return _Model(scm, mixing, nodes, scores)
+
+
+def _cost(model: Moments, seen: Moments) -> Array:
+    """Return the mean negative log-likelihood of a row, up to a constant."""
+    scatter = jnp.linalg.solve(model.cov, seen.cov + outer(seen.mean - model.mean))
+    each = jnp.linalg.slogdet(model.cov)[1] + jnp.trace(scatter, axis1=1, axis2=2)
+    return 0.5 * each @ seen.size / seen.size.sum()
+
+
+def _posterior(model: _Model, seen: Moments) -> tuple[Moments, Array, Array]:
+    """Return the nodes' expected moments, the scores' precision, and the two's covariance."""
+    precision, ties = jnp.linalg.inv(model.scores.cov), model.nodes.cov @ model.mixing
+    gain = ties @ precision
+    mean = model.nodes.mean + (gain @ (seen.mean - model.scores.mean)[..., None])[..., 0]
+    cov = model.nodes.cov + gain @ (seen.cov - model.scores.cov) @ gain.mT
+    return Moments(seen.size, mean, cov), precision, ties
+
+
+def _cut_gains(scm: SCM, nodes: Moments) -> Array:
+    """Return (environments, k): the nats a row that cutting each node gains."""
+    _, mean, cov = nodes.transform(jnp.eye(len(scm.mean)) - scm.adjacency.T)
+    spread = nodes.cov.diagonal(0, 1, 2) + LEAST_VARIANCE
+    return 0.5 * (cov.diagonal(0, 1, 2) + mean**2 - 1 - jnp.log(spread))
+
+
+def _information(
+    loadings: Array, hits: Array, size: Array, precision: Array, ties: Array
+) -> tuple[Array, Array]:
+    """Return the `grams` and `rows` of `find_edges`.
+
+    An edge shows where its effect is cut: the cause's part is then missing along the effect's
+    loading. This is the Fisher information of that, beside a free new variance.
+    """
+    along = loadings @ precision
+    sharpness, shared = (along * loadings).sum(-1), along @ ties.mT
+    # The encoder's error does not shrink with a new variance.
+    rows = hits * size[:, None] * sharpness.clip(max=1)
+    shares = rows / rows.sum(0).clip(1e-9)
+    grams = jnp.tensordot(shares.T, ties @ precision @ ties.mT, 1)
+    grams -= jnp.einsum("ej,eji,ejl->jil", shares / sharpness, shared, shared)
+    spared = size @ ~hits
+    return grams, rows.sum(0) * spared / (rows.sum(0) + spared)
+
+
+class _State(NamedTuple):
+    """Where the rounds stand. `effects` (k, k) are the total ones of the last free fit."""
+
+    point: _Point
+    hits: Array
+    mask: Array
+    rank: Array
+    effects: Array
+    edges: graph.Edges
+    cost: Array
+
+
+def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array) -> _State:
+    """Go through the rounds. Unless the hits are `free`, those of `start` stay."""
+    k, price = len(error[0]), prices(white, error[0])
+
+    def round_(state: _State, step: Any) -> tuple[_State, None]:
+        kind, acyclicity, following = step
+        hits, mask = state.hits, state.mask
+        # What a node keeps under its first intervention cannot be told from a mixing with parents.
+        soft = rules.soft & (hits.cumsum(0) > 1)
+
+        def objective(point: _Point) -> Array:
+            model = _model(point._replace(kept=point.kept * soft), hits, mask, white, error)
+            weights = model.scm.adjacency
+            priors = _RIDGE * (weights**2).sum() / k + _SCALE_PRIOR * point.log_scale**2
+            return _cost(model.scores, white) + priors + acyclicity * notears(weights)
+
+        point, cost = descend(objective, state.point)
+        point, hit = point._replace(weights=point.weights * mask), hits.any(0)
+        model = _model(point, hits, mask, white, error)
+        nodes, precision, ties = _posterior(model, white)
+        effects = jnp.linalg.inv(jnp.eye(k) - point.weights)
+        effects /= jnp.linalg.norm(effects, axis=0)
+        total = jnp.where((kind == ANY) & (acyclicity == 0), effects, state.effects)
+        rank = jnp.where(kind == ANY, graph.causal_rank(effects, hit), state.rank)
+        allowed = graph.forward(rank, hit)
+
+        grams, rows = _information(point.loadings, hits, white.size, precision, ties)
+        bounds = graph.edge_thresholds(total, allowed, rows, rules)
+        edges = graph.find_edges(point.weights, grams, rows, allowed, bounds)
+        edges = jax.tree.map(lambda a, b: jnp.where(kind == ORDERED, a, b), edges, state.edges)
+        cost += price @ (hits.sum(1) * white.size) / white.size.sum()
+        cost = jnp.where(kind == ORDERED, cost, state.cost)
+
+        again = (kind == ORDERED) & (following == ANY) & free
+        chosen = jnp.where(again, choose_hits(_cut_gains(model.scm, nodes), price, rules), hits)
+        added, log_sd = chosen & ~hits, 0.5 * jnp.log(nodes.cov.diagonal(0, 1, 2).clip(1e-4))
+        point = point._replace(
+            mean=jnp.where(added, nodes.mean, point.mean),
+            log_sd=jnp.where(added, log_sd, point.log_sd),
+        )
+        masks = jnp.stack([~jnp.eye(k, dtype=bool) & chosen.any(0), allowed, edges.kept])
+        return _State(point, chosen, masks[following], rank, total, edges, cost), None
+
+    return jax.lax.scan(round_, start, (_ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], TESTED)))[0]
+
+
+def _start(turn: Array, hits: Array, clean: Moments, colouring: Array) -> _State:
+    k, (_, mean, cov) = len(turn), clean.transform(turn)
+    log_sd, none = 0.5 * jnp.log(cov.diagonal(0, 1, 2).clip(0.05)), jnp.zeros((k, k))
+    point = _Point(turn @ colouring, none, none[0], mean, log_sd, 0 * mean, none[0, 0])
+    mask, edges = ~jnp.eye(k, dtype=bool) & hits.any(0), graph.Edges(none, none[0], none)
+    return _State(point, hits, mask, jnp.arange(k), none, edges, jnp.array(jnp.inf))
+
+
+def read_linear(
+    key: Array, seen: Moments, error: Array, rules: Rules, starts: Array | int
+) -> Found:
+    """Find the hits, the order and the edges.
+
+    Args:
+        seen: Of the responders' scores, which are linear in the nodes.
+        error: (environments, k, k), the covariance of the scores' error.
+        starts: How many to fit. The likelihood chooses, with a price on each hit.
+    """
+    with jax.default_matmul_precision("highest"):
+        whitener, white = seen.whitener(), seen.whitened()
+        error = whitener @ error @ whitener
+        shares, axes = jnp.linalg.eigh(error[0])
+        colouring = axes * jnp.sqrt(1 - shares.clip(0, _MOST_ERROR)) @ axes.T
+        clean = white._replace(cov=white.cov - white.cov[0] + colouring @ colouring)
+        clean = clean.transform(jnp.linalg.inv(colouring))
+        turns, hits = find_starts(key, clean, rules)
+
+        price = prices(white, error[0]) * white.size / white.size.sum()
+
+        def try_another(number: Array, best: _State) -> _State:
+            """After several starts, the last turn is for the best one's twins."""
+            fresh, twins = number < count, twinned(best.hits, rules)
+            start = _start(turns[number], hits[number], clean, colouring)
+            again = best._replace(
+                hits=twins, mask=~jnp.eye(len(whitener), dtype=bool) & twins.any(0)
+            )
+            rival = _fit(
+                jax.tree.map(partial(jnp.where, fresh), start, again), white, error, rules, fresh
+            )
+            rebate = ~fresh * (1 - _TWIN_PRICE) * (price @ (twins & ~best.hits).sum(1))
+            better = (number == 0) | (rival.cost - rebate < best.cost) | jnp.isnan(best.cost)
+            return jax.tree.map(partial(jnp.where, better), rival, best)
+
+        first, count = _start(turns[0], hits[0], clean, colouring), jnp.minimum(starts, len(turns))
+        best = jax.lax.fori_loop(0, count + (count > 1), try_another, first)
+        model = _model(best.point, best.hits, best.mask, white, error)
+        unmixing = jnp.linalg.inv(model.mixing).T
+        error = jnp.exp(best.point.log_scale) * unmixing @ error @ unmixing.T
+        return Found(
+            origin=seen.mean[0] + jnp.linalg.solve(whitener, best.point.origin),
+            unmixing=unmixing @ whitener,
+            error=error,
+            nodes=model.nodes._replace(cov=model.nodes.cov + error),
+            scm=model.scm,
+            rank=best.rank,
+            edges=best.edges,
+            weights=model.scm.adjacency,
+            cost=best.cost,
+            backward=best.effects * graph.forward(best.rank, best.hits.any(0)).T,
+        )

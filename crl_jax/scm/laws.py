@@ -1,0 +1,43 @@
+"""Laws of noise, each as the rising curve that takes it to the standard normal."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_BISECTIONS, _FARTHEST = 40, 1e3
+
+
+class Laws(NamedTuple):
+    """Each curve is straight but for a rounded corner at each knot.
+
+    Attributes:
+        knots: (..., corners), rising.
+        slopes: (..., corners + 1), positive: before, between and after the knots.
+        offset: (...,), the curve's value at 0.
+        rounding: (...,), the width of the corners. Sharp ones would hide them from a gradient.
+    """
+
+    knots: Array
+    slopes: Array
+    offset: Array
+    rounding: Array
+
+    def to_normal(self, noise: Array) -> tuple[Array, Array]:
+        """Return the curves' values and the logarithms of their slopes, both shaped as `noise`."""
+        gap, square = noise[..., None] - self.knots, self.rounding[..., None] ** 2
+        root, at_zero = jnp.sqrt(gap**2 + square), jnp.sqrt(self.knots**2 + square)
+        middle, change = (self.slopes[..., 0] + self.slopes[..., -1]) / 2, jnp.diff(self.slopes) / 2
+        normal = self.offset + middle * noise + (change * (root - at_zero)).sum(-1)
+        return normal.clip(-_FARTHEST, _FARTHEST), jnp.log(middle + (change * gap / root).sum(-1))
+
+    def from_normal(self, normal: Array) -> Array:
+        """Undo `to_normal`."""
+
+        def halve(_: Array, search: tuple[Array, Array]) -> tuple[Array, Array]:
+            noise, step = search
+            return noise + jnp.where(self.to_normal(noise)[0] < normal, step, -step), step / 2
+
+        farthest = jnp.abs(normal - self.offset) / self.slopes.min(-1)
+        return jax.lax.fori_loop(0, _BISECTIONS, halve, (0 * farthest, farthest))[0]
