@@ -1,5 +1,6 @@
 """From a representation's rows on the host to the compiled read-outs of `infer`, and back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -33,6 +34,10 @@ def _compiled(function: Any, small: bool = False) -> Any:
 
     program = jax.jit(keyed, static_argnames="guesses", compiler_options=compiler_options(small))
     return single_precision()(lambda *a, **static: jax.device_get(program(*a, **static)))
+
+
+def _cheapest(found: Iterable[Found]) -> Found:
+    return min(found, key=lambda one: np.nan_to_num(one.cost, nan=np.inf))
 
 
 def responses_of(reading: Reading) -> tuple[Responses, list[np.ndarray]]:
@@ -124,7 +129,8 @@ class ReadOut:
         parts = found.interventions, found.error, found.nodes
         own, error, nodes = jax.tree.map(lambda part: part[: len(shares)], parts)
         scm = found.scm._replace(interventions=own._replace(share=shares.astype(np.float32)))
-        return found._replace(scm=scm, error=error, nodes=nodes)
+        found = found._replace(scm=scm, error=error, nodes=nodes)
+        return _cheapest([found, self.linear(1)]) if self.has_sets(found) else found
 
     def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
         """Go on from `start` to curves and laws, as `read_flexible` does."""
@@ -140,6 +146,4 @@ class ReadOut:
     def widest(self, start: Found) -> Found:
         """Go on from a linear `start`. Curves pass for hits there, so single ones are tried too."""
         starts = [start, self.linear(1)] if self.has_sets(start) else [start]
-        return min(
-            map(self.flexible, starts), key=lambda found: np.nan_to_num(found.cost, nan=np.inf)
-        )
+        return _cheapest(map(self.flexible, starts))

@@ -29,7 +29,7 @@ LEAST_VARIANCE = 0.05**2
 # So many are fitted where interventions hit several nodes. Single targets need but one.
 STARTS = 6
 # What alone tells two latents apart must be a clear miss: a hit there pays this share of its price.
-_TWIN_PRICE = 0.2
+_TWIN_PRICE = 0.1
 # The starts take at most this share of a direction's variance for error.
 _MOST_ERROR = 0.6
 

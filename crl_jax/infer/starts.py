@@ -19,9 +19,10 @@ _STEPS, _MOST_SETS, _MOST_SEARCHED = 120, 400, 64
 # The price of a hit, and the distance from white that counts as none. Each pair suits another
 # amount of error.
 _SEARCHES = np.array([(0.6, 0.02), (1.0, 0.02), (0.6, 0.1), (0.3, 0.3)], np.float32)
-_FIRST_FLOOR, _SOFTNESS = 0.5, 0.3
+# That distance starts so many times as large, which smooths the cost.
+_SMOOTHING, _SOFTNESS = 5.0, 0.3
 # Among more nodes than this, a random start finds nothing.
-_FEW_NODES, _RANDOM = 24, 6
+_FEW_NODES, _RANDOM = 24, 14
 # The squared sine with the directions before it, past which one is taken for another node's.
 _APART = 0.3
 
@@ -63,7 +64,7 @@ def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]
 
     Returns:
         Rotations (starts, k, k), whose rows give the noise terms, and their hits (starts,
-        environments, k). Each search's best comes before any second best.
+        environments, k). Each search's best comes before any second best, and repeats come last.
     """
     k, acts = white.mean.shape[1], rules.limits > 0
     sets, eye = _sets(k), jnp.eye(k)
@@ -89,7 +90,7 @@ def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]
     def search(turn: Array, price: Array, floor: Array) -> tuple[Array, Array, Array]:
         def advance(carry: tuple[Array, Array], done: Array) -> tuple[tuple[Array, Array], None]:
             turn, drift = carry
-            pull = jax.grad(softly)(turn, price, _FIRST_FLOOR ** (1 - done) * floor**done) @ turn.T
+            pull = jax.grad(softly)(turn, price, floor * _SMOOTHING ** (1 - done)) @ turn.T
             drift = 0.7 * drift + (pull - pull.T) / (jnp.linalg.norm(pull - pull.T) + 1e-9)
             half = 0.06 * k**0.5 * (1 - done) ** 2 * drift
             return (jnp.linalg.solve(eye + half, (eye - half) @ turn), drift), None
@@ -109,4 +110,8 @@ def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]
         turns = jnp.concatenate([turns, jnp.linalg.qr(drawn)[0]], 1)
     cost, turns, hits = jax.vmap(jax.vmap(search, (0, None, None)))(turns, *searches.T)
     best = np.arange(len(searches)), jnp.argsort(cost).T
-    return turns[best].reshape(-1, k, k), hits[best].reshape(-1, *hits.shape[2:])
+    turns, hits = turns[best].reshape(-1, k, k), hits[best].reshape(-1, *hits.shape[2:])
+    # This sum is the same for starts that only number their nodes otherwise.
+    marks = jnp.sin(np.sqrt(np.arange(len(acts), dtype=np.float32) + 2) @ hits).sum(-1)
+    repeats = jnp.tril(jnp.abs(marks - marks[:, None]) < 1e-4, -1).any(1)
+    return turns[fresh := jnp.argsort(repeats, stable=True)], hits[fresh]
