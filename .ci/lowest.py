@@ -4,4 +4,5 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]
-print("\n".join(line.replace(">=", "==") for line in project["dependencies"]))
+needed = project["dependencies"] + project["optional-dependencies"]["codecs"]
+print("\n".join(line.replace(">=", "==") for line in needed))

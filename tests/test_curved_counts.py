@@ -95,11 +95,11 @@ def test_it_is_saved_and_pickled(
         np.testing.assert_array_equal(copy.inverse_transform(z), model.inverse_transform(z))
 
 
-def test_the_linear_model_stays_if_training_diverges(screen: Screen) -> None:
-    model = fit(screen, replace(CONFIG, learning_rate=1e4))
-    assert model.diagnostics_.model.startswith("A linear model")
-    assert "diverged" in model.diagnostics_.model
-    assert mcc(model, screen) < 0.9
+def test_the_linear_model_stays_if_training_diverges(screen: Screen, model) -> None:
+    linear = fit(screen, replace(CONFIG, learning_rate=1e4))
+    assert linear.diagnostics_.model.startswith("A linear model")
+    assert "diverged" in linear.diagnostics_.model
+    assert mcc(linear, screen) < mcc(model, screen) - 0.05
 
 
 def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:

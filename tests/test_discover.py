@@ -14,7 +14,7 @@ from crl_jax.infer.error import signal_share
 from crl_jax.infer.goodness import misfit, negentropy
 from crl_jax.recipes import RECIPES, Reading
 from crl_jax.simulate import Design
-from crl_jax.verdict.checks import missing_dimensions
+from crl_jax.verdict.measures import missing
 from experiments.counterexamples import CASES
 
 NO_SHIFT = {"shift": (0.0, 0.0), "new_variance": (3.0, 6.0)}
@@ -181,9 +181,9 @@ def test_evidence_is_unbiased_and_measures_what_it_says():
     tests = effects.moment_tests(bundles, np.arange(3000), x[:3000] + 0.3 * (env == 2)[:, None])
     assert effects.certain(effects.combined(tests)).tolist() == [False, True]
     residual = 0.3 * rng.normal(size=(2000, 30))
-    assert missing_dimensions.measure(residual, 2000) == 0
+    assert missing.measure(residual, 2000) == 0
     residual += x[:2000, :2] @ rng.normal(size=(2, 30))
-    assert missing_dimensions.measure(residual, 2000) == 2
+    assert missing.measure(residual, 2000) == 2
 
 
 @pytest.mark.parametrize("seed", range(3))

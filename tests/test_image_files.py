@@ -1,6 +1,7 @@
 """Image files give every bit and channel that they hold, or the user is told."""
 
 import struct
+import sys
 import warnings
 import zlib
 from pathlib import Path
@@ -207,3 +208,10 @@ def test_a_cut_file_is_refused_or_whole(kind, tmp_path):
             assert "truncated" in str(error), length
         else:
             np.testing.assert_array_equal(found, x[None], err_msg=str(length))
+
+
+def test_a_missing_codec_is_named(tmp_path, monkeypatch):
+    png(tmp_path / "deep", noise(3, np.uint16))
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    with pytest.raises(ValueError, match=r"crl-jax\[codecs\]"):
+        read(tmp_path / "deep")

@@ -15,10 +15,10 @@ from crl_jax.recipes import RECIPES
 from crl_jax.simulate import Design, simulate
 
 
-def attempt(flaw=0.001, contrast=1.0, *, k=3, d=3, error=0.01, missing=0):
+def attempt(misfit=0.001, contrast=1.0, *, k=3, d=3, error=0.01, missing=0):
     evidence = SimpleNamespace(
-        flaw=flaw,
-        suspect=flaw > 0.005,
+        misfit=misfit,
+        suspect=misfit > 0.005,
         reconstruction=error,
         dimensions=k,
         missing_dimensions=missing,
@@ -56,7 +56,7 @@ class Scripted(Search):
         pytest.param([(0.02, 1), (0.002, 0), (0.001, -1)], 1, 1, id="mended at once"),
         pytest.param([(0.02, 1), (0.03, 2), (0.002, 0)], 2, 2, id="mended at last"),
         pytest.param([(0.02, 1), (0.03, 2), (0.02, 3)], 0, 2, id="never bettered"),
-        pytest.param([(0.2, 1), (0.15, 0), (0.1, 0)], 0, 1, id="the data's own flaw"),
+        pytest.param([(0.2, 1), (0.15, 0), (0.1, 0)], 0, 1, id="the data's own misfit"),
         pytest.param([(0.2, 1), (0.06, 0), (0.004, -1)], 2, 2, id="a gross fold"),
     ],
 )
@@ -209,4 +209,7 @@ def test_a_table_that_no_model_suits_gets_a_bounded_search(monkeypatch):
     monkeypatch.setattr(scheduler, "train_batch", lambda *a: trained.extend(a[0]) or train(*a))
     model = CausalRepresentation(config=Config(steps=200), random_state=0).fit(x, env)
     assert sum(run.plan.steps for run in trained) <= 14 * 200
+    monkeypatch.setattr(Budget, "of", lambda config: Budget(1))
+    trained.clear()
+    assert model.fit(x, env) and sum(run.plan.steps for run in trained) == 200
     assert "limit of training" in model.diagnostics_.model

@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-from test_scrutiny import CHAIN, HITS, chain, judged
+from test_all_rows import CHAIN, HITS, chain, judged
 
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import read_structure
 from crl_jax.discover.undecided import chance_of_edges, chance_of_reversal, wrong_entries
 from crl_jax.infer.moments import Moments
-from crl_jax.verdict.checks import invariance, undecided_edges
-from crl_jax.verdict.evidence import Scrutiny
+from crl_jax.verdict.checks import graph
+from crl_jax.verdict.evidence import AllRows
+from crl_jax.verdict.measures import drift
 
 
 def expected_and_wrong(seed, weight, n, d=5):
@@ -29,7 +30,7 @@ def test_few_are_expected_of_clear_edges_and_many_of_faint_ones():
     clear = np.array([expected_and_wrong(seed, (0.5, 1), 3000) for seed in range(8)])
     faint = np.array([expected_and_wrong(seed, (0.1, 0.4), 400) for seed in range(8)])
     assert clear[:, 0].max() < 0.3 and clear[:, 1].max() == 0
-    assert np.median(faint[:, 0]) / 5 > undecided_edges._DOUBT
+    assert np.median(faint[:, 0]) / 5 > graph._UNDECIDED_DOUBT
     assert 0.5 < faint[:, 0].sum() / faint[:, 1].sum() < 2
 
 
@@ -50,8 +51,8 @@ def test_a_pair_is_turned_only_if_all_between_them_allow_it():
 def test_the_reason_names_the_open_pairs_and_doubts_the_graph_alone(open_pairs, expected):
     wrong = np.zeros((3, 3))
     wrong[[2, 0][:open_pairs], 1] = [0.9, 0.6][:open_pairs]
-    drift = invariance.measure(chain(0), HITS, CHAIN)
-    found = judged(scrutiny=Scrutiny(np.zeros(4), drift, None, wrong))
+    fading = drift.measure(chain(0), HITS, CHAIN)
+    found = judged(all_rows=AllRows(np.zeros(4), fading, None, wrong))
     assert (found.claims["latents"], found.claims["graph"]) == ("ok", expected)
     assert ("between 'b' and 'c'; 'a' and 'b'." in found.reasons[0]) == (expected != "ok")
 

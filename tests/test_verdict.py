@@ -1,10 +1,10 @@
-import pkgutil
+import inspect
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from crl_jax.verdict import checks
+from crl_jax.verdict.checks import effects, graph, latents, targets
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import Case
 from crl_jax.verdict.judge import OF_PROGRAMMES, OF_THE_DATA, OF_THE_FIT, judge
@@ -68,8 +68,12 @@ def test_a_diverged_restart_is_only_noted_where_others_agree():
     assert (found.checks["restart_agreement"], found.checks["diverged_restarts"]) == (0.99, 1)
 
 
-def test_every_file_of_checks_is_run():
-    listed = [
-        module.__name__.rpartition(".")[2] for module in OF_THE_DATA + OF_THE_FIT + OF_PROGRAMMES
+def test_every_check_is_run():
+    written = [
+        function
+        for module in (effects, targets, latents, graph)
+        for function in vars(module).values()
+        if inspect.isfunction(function) and list(inspect.signature(function).parameters) == ["case"]
     ]
-    assert sorted(listed) == sorted(entry.name for entry in pkgutil.iter_modules(checks.__path__))
+    listed = OF_THE_DATA + OF_THE_FIT + OF_PROGRAMMES
+    assert set(listed) == set(written)

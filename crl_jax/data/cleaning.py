@@ -17,7 +17,7 @@ _MOST_LISTED = 1000
 
 
 @dataclass(frozen=True)
-class Dirt:
+class Anomalies:
     """What was wrong with the rows.
 
     Attributes:
@@ -65,21 +65,21 @@ def _is_enough(groups: list[np.ndarray]) -> bool:
 
 def _outliers(
     source: Source, environments: Environments, normalize: str | None
-) -> tuple[Fences | None, Dirt]:
-    dirt = Dirt(source.shape[0])
+) -> tuple[Fences | None, Anomalies]:
+    anomalies = Anomalies(source.shape[0])
     # Integer pixels have a bounded range, and so have counts once they are scaled and logged.
     if source.is_images and source.dtype.kind == "f":
-        return None, replace(dirt, wild_rows=find_wild_images(source, environments))
+        return None, replace(anomalies, wild_rows=find_wild_images(source, environments))
     if source.is_images or normalize == "counts":
-        return None, dirt
+        return None, anomalies
     fences, rows, cells = find_outliers(source, environments, normalize == "log")
     columns = {j: source.column(j) for j in np.unique(cells[:, 1]).tolist()}
-    return fences, replace(dirt, wild_rows=rows, wild_cells=cells, columns=columns)
+    return fences, replace(anomalies, wild_rows=rows, wild_cells=cells, columns=columns)
 
 
 def _without_copies(
-    groups: list[np.ndarray], labels: list[Label], originals: np.ndarray, dirt: Dirt
-) -> tuple[list[np.ndarray], Dirt]:
+    groups: list[np.ndarray], labels: list[Label], originals: np.ndarray, anomalies: Anomalies
+) -> tuple[list[np.ndarray], Anomalies]:
     distinct = [np.sort(own[np.unique(originals[own], return_index=True)[1]]) for own in groups]
     sizes = zip(labels, map(len, groups), map(len, distinct), strict=True)
     pooled, padded = originals[np.concatenate(distinct)], not _is_enough(distinct)
@@ -89,22 +89,24 @@ def _without_copies(
         for rows, own in zip(groups, distinct, strict=True)
     ]
     shared = len(pooled) - len(np.unique(pooled))
-    return kept, replace(dirt, repeated=repeated, shared=shared, padded=padded)
+    return kept, replace(anomalies, repeated=repeated, shared=shared, padded=padded)
 
 
 def clean(
     source: Source, environments: Environments, normalize: str | None, mends: bool = True
-) -> tuple[Environments, Fences | None, Dirt]:
+) -> tuple[Environments, Fences | None, Anomalies]:
     """Return the rows to fit, a table's fences, and what was found.
 
     Args:
         mends: If not, a row with a wild cell is set aside like one that is wild as a whole.
     """
-    (fences, dirt), groups = _outliers(source, environments, normalize), environments.rows
+    (fences, anomalies), groups = _outliers(source, environments, normalize), environments.rows
     if fences and not mends:
         fences = replace(fences, scale=None, basis=None)
-        dirt = Dirt(dirt.rows, np.union1d(dirt.wild_rows, dirt.wild_cells[:, 0]))
-    if (wild := dirt.wild_rows).size:
+        anomalies = Anomalies(
+            anomalies.rows, np.union1d(anomalies.wild_rows, anomalies.wild_cells[:, 0])
+        )
+    if (wild := anomalies.wild_rows).size:
         groups = [np.setdiff1d(own, wild, assume_unique=True) for own in groups]
     if not _is_enough(groups):
         raise ValueError(
@@ -113,8 +115,8 @@ def clean(
         )
     originals = _originals(source, environments)
     if (originals != np.arange(len(originals))).any():
-        groups, dirt = _without_copies(groups, environments.labels, originals, dirt)
+        groups, anomalies = _without_copies(groups, environments.labels, originals, anomalies)
     if groups is not environments.rows:
         small = compress(environments.labels, [len(rows) < MIN_ROWS for rows in groups])
         environments = environments.with_rows(groups).without(set(small))
-    return environments, fences, dirt
+    return environments, fences, anomalies

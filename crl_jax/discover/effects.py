@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import fdtrc, stdtr
+from scipy.stats import false_discovery_control
 
 from crl_jax.data.environments import Environments
 from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
@@ -252,9 +253,7 @@ def combined(tests: Sequence[np.ndarray]) -> np.ndarray:
 
 def q_values(p: np.ndarray) -> np.ndarray:
     """Return false discovery rates, by Benjamini and Yekutieli: all tests share the control."""
-    order, ranks = np.argsort(p), np.arange(1, len(p) + 1)
-    adjusted = p[order] * len(p) * (1 / ranks).sum() / ranks
-    return np.minimum.accumulate(adjusted[::-1])[::-1].clip(max=1)[np.argsort(order)]
+    return false_discovery_control(np.fmin(p, 1), method="by")
 
 
 def certain(p: np.ndarray) -> np.ndarray:

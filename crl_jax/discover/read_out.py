@@ -126,15 +126,22 @@ class ReadOut:
         # Single targets leave nothing for another start to find.
         if (found.interventions.hits.sum(1) > 1).any():
             found = read(seen, self.error[filled], wide, STARTS)
-        parts = found.interventions, found.error, found.nodes
-        own, error, nodes = jax.tree.map(lambda part: part[: len(shares)], parts)
-        scm = found.scm._replace(interventions=own._replace(share=shares.astype(np.float32)))
-        found = found._replace(scm=scm, error=error, nodes=nodes)
-        return _cheapest([found, self.linear(1)]) if self.has_sets(found) else found
+
+        def trimmed(found: Found) -> Found:
+            parts = found.interventions, found.error, found.nodes
+            own, error, nodes = jax.tree.map(lambda part: part[: len(shares)], parts)
+            scm = found.scm._replace(interventions=own._replace(share=shares.astype(np.float32)))
+            return found._replace(scm=scm, error=error, nodes=nodes)
+
+        found = trimmed(found)._replace(orderless=trimmed(found.orderless))
+        if most is None and self.has_sets(found):
+            return _cheapest([found, self.linear(1)])
+        return found
 
     def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
         """Go on from `start` to curves and laws, as `read_flexible` does."""
         groups, rng = [self.reading.groups[e] for e in self.environments], np.random.default_rng(0)
+        start = start.orderless or start
         shape = _FLEXIBLE_ROWS // len(groups), len(start.origin)
         h = np.array([np.resize(rng.permutation(own), shape) for own in groups], np.float32)
         start = start._replace(error=start.unmixing @ self.error @ start.unmixing.T)

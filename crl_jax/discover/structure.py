@@ -39,6 +39,7 @@ class Structure:
         covariance_change: Under the average intervention, in nats. Only the verdict needs it.
         given: The edges are a method's own weights, and were not tested in the moments.
         hits: (interventions, d), if an intervention may have several targets.
+        backward: (d, d), the total effects against the order. Only the verdict needs them.
     """
 
     origin: np.ndarray
@@ -55,6 +56,7 @@ class Structure:
     covariance_change: float = np.nan
     given: bool = False
     hits: np.ndarray | None = None
+    backward: np.ndarray | None = None
 
     @property
     def d(self) -> int:
@@ -203,6 +205,7 @@ def structure_of_targets(
         identified=identified,
         mechanisms=mechanisms.unwhitened(whitener, origin),
         covariance_change=change,
+        backward=effects * allowed[:d, :d].T,
     )
 
 

@@ -20,8 +20,8 @@ from crl_jax.latents import Latents, Structural
 from crl_jax.model.network import Network
 from crl_jax.recipes import Architecture
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import non_gaussianity, reliability, strays
 from crl_jax.verdict.evidence import Evidence
+from crl_jax.verdict.measures import negentropy, reliability, spared
 
 _BENT_CONTEXT = 4
 
@@ -92,19 +92,19 @@ class Attempt:
     @cached_property
     def explained(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The nodes and the noise terms (rows, k) of some of each environment's rows."""
-        some = (spaced(h, strays.MOST_ROWS) for h in self.reading.groups)
+        some = (spaced(h, spared.MOST_ROWS) for h in self.reading.groups)
         pairs = [self.latents.explain(h, e) for e, h in enumerate(some)]
         return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
     @cached_property
     def largest_misfits(self) -> np.ndarray:
-        """(environments,), as `strays.measure` gives them."""
+        """(environments,), as `spared.measure` gives them."""
         d, terms = self.structure.d, self.explained[1]
-        largest = np.array([strays.measure(noise, d) for noise in terms])
+        largest = np.array([spared.measure(noise, d) for noise in terms])
         if not self.wide:
             return largest
         # Context is spared too, but it may hold bends of the latents.
-        return np.maximum(largest, [strays.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
+        return np.maximum(largest, [spared.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
 
     @cached_property
     def departures(self) -> Departures:
@@ -143,7 +143,7 @@ def attempt_of(task: Task, encoded: Encoded, latents: Latents | None = None) -> 
         separation=encoded.separation,
         covariance_change=structure.covariance_change,
         misfit=np.array([misfit(terms) for terms in noise]),
-        non_gaussianity=non_gaussianity.measure_each([x[:, : structure.d] for x in noise]),
+        non_gaussianity=negentropy.measure_each([x[:, : structure.d] for x in noise]),
         dimensions=len(structure.origin),
         reconstruction=None if rebuilt is None else float((rebuilt.residual**2).mean()),
         missing_dimensions=encoded.missing,

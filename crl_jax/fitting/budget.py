@@ -1,11 +1,13 @@
 """A limit on the training of one fit. Data that no model suits would get every remedy in turn."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
 
 from crl_jax.config import Config
 
 # In first trainings.
-_SEARCH, _EACH_REPAIR, _EACH_RESTART = 5, 3, 5
+_SEARCH, _EACH_REPAIR, _EACH_RESTART = 6, 3, 5
 
 
 @dataclass
@@ -14,10 +16,12 @@ class Budget:
 
     Attributes:
         refused: Something was left untried.
+        serial: Numbers the trainings, so that no two share a seed.
     """
 
     left: float
     refused: bool = False
+    serial: Iterator[int] = field(default_factory=count)
 
     @classmethod
     def of(cls, config: Config) -> "Budget":
@@ -31,6 +35,6 @@ class Budget:
         self.left -= cost
         return True
 
-    def allow_restarts(self, count: int) -> None:
+    def allow_restarts(self, restarts: int) -> None:
         """The user asked for these, so they come on top, each with a wider model's training."""
-        self.left += _EACH_RESTART * count
+        self.left += _EACH_RESTART * restarts

@@ -14,7 +14,7 @@ from crl_jax.fitting.trainer import Trained
 from crl_jax.infer.error import TANGENT_ROWS, signal_share
 from crl_jax.model.network import Network
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import missing_dimensions
+from crl_jax.verdict.measures import missing
 
 # The rows whose tangents give every environment's error, and the level of a faint effect.
 _ERROR_ROWS, _FAINT = 3000, 0.05
@@ -123,12 +123,12 @@ def encode(task: Task, network: Network, trained: Trained, like: Encoded | None 
         max_targets=task.max_targets,
         parts=task.parts and task.parts.members,
     )
-    rebuilt, missing = _rebuild(task, network, trained), 0
+    rebuilt, lacking = _rebuild(task, network, trained), 0
     if rebuilt is not None:
         if task.recipe.searches:
             reading = _with_error(task, network, reading, rebuilt)
         enough = task.training_rows / rebuilt.h.shape[1]
-        missing = missing_dimensions.measure(rebuilt.residual, enough, task.noise_level)
+        lacking = missing.measure(rebuilt.residual, enough, task.noise_level)
     training = replace(reading, groups=seen, moments=seen_moments)
-    measured = held_rows, worth, areas, p_values, rebuilt, missing
+    measured = held_rows, worth, areas, p_values, rebuilt, lacking
     return Encoded(network, trained, reading, training, held, *measured)

@@ -8,8 +8,8 @@ from crl_jax.fitting.search import find_attempts
 from crl_jax.fitting.selection import Selection
 from crl_jax.fitting.task import Task
 from crl_jax.model.generative import Model
-from crl_jax.verdict.checks import unexplained
 from crl_jax.verdict.evidence import Evidence
+from crl_jax.verdict.measures import unexplained
 
 
 def fit_steps(task: Task) -> Steps[Model]:

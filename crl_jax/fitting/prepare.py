@@ -37,8 +37,7 @@ from crl_jax.support.arguments import check_choice, check_integer
 from crl_jax.support.atomic import local_path
 from crl_jax.support.compilation import is_key
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import duplicates, outliers
-from crl_jax.verdict.checks.control import faults
+from crl_jax.verdict.checks.effects import of_control, of_duplicates, of_outliers
 
 _MOST_CONTEXT = 256
 # On so many rows of a table, or images, an encoder with weights is tried before the training.
@@ -199,7 +198,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     pooled = list(environments.controls)
     # Before the rows are read, which can take minutes.
     model = choose_observation(arguments["normalize"], source.is_images)
-    environments, fences, dirt = clean(source, environments, arguments["normalize"], not raw)
+    environments, fences, anomalies = clean(source, environments, arguments["normalize"], not raw)
     source = fences.around(source) if fences else source
     check_suitability(arguments, source.is_images, len(environments.labels) - 1)
     # A generator cannot be stored, and the integer drawn from it gives the same fit.
@@ -239,7 +238,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     confounded = []
     if covariates:
         confounded = confounding_warnings(covariates, source, environments)
-        dirt = replace(dirt, covariates=tuple(wild_covariates(covariates, source)))
+        anomalies = replace(anomalies, covariates=tuple(wild_covariates(covariates, source)))
     task = Task(
         arguments=arguments,
         feed=feed,
@@ -249,7 +248,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         confounded=confounded,
         control=checked,
         fences=fences,
-        dirt=dirt,
+        anomalies=anomalies,
         recipe=recipe,
         n_latents=None if arguments["n_latents"] == "auto" else int(arguments["n_latents"]),
         n_context=None if arguments["n_context"] == "auto" else int(arguments["n_context"]),
@@ -262,7 +261,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         hooks=Hooks(config),
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
-    found = *outliers.findings(dirt), *duplicates.findings(dirt), *faults(checked, pooled)
+    found = *of_outliers(anomalies), *of_duplicates(anomalies), *of_control(checked, pooled)
     for warning in task.leaks + task.confounded + [str(one.reason) for one in found]:
         warnings.warn(warning, stacklevel=3)
     return task

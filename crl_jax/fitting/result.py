@@ -8,10 +8,10 @@ import numpy as np
 from crl_jax.discover import effects, sharpen
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure, without_effects
+from crl_jax.fitting.all_rows import with_all_rows
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.features import with_features
 from crl_jax.fitting.known import constrained
-from crl_jax.fitting.scrutiny import scrutinised
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.infer.moments import Moments
@@ -23,7 +23,7 @@ from crl_jax.model.network import Network
 from crl_jax.model.reach import Reach, find_reach
 from crl_jax.model.summary import Summary, name_latents
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import known_edges
+from crl_jax.verdict.checks.graph import of_known_edges
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 from crl_jax.verdict.finding import Case
 from crl_jax.verdict.judge import judge
@@ -93,7 +93,7 @@ def result_of(task: Task, attempts: list[Attempt], choice: str) -> Result:
         shares=best.shares,
         reliability=best.reliability,
         stability=stability / len(attempts),
-        evidence=scrutinised(task, best, structure),
+        evidence=with_all_rows(task, best, structure),
         choice=" ".join(choice.split()),
         worth=best.encoded.worth,
         reach=find_reach(best.network, best.trained.params, structure.unmixing, np.vstack(held)),
@@ -139,7 +139,7 @@ def assemble(task: Task, result: Result) -> Model:
         latents = latents.with_structure(structure)
         if isinstance(latents, Structural) and result.reading:
             latents = latents.on_its_edges(result.reading)
-    for finding in known_edges.findings(disputes):
+    for finding in of_known_edges(disputes):
         warnings.warn(str(finding.reason), stacklevel=1)
     names = names_of(task, structure, result.moments)
     merged = structure.d < min(len(structure.origin), int((structure.targets >= 0).sum()))
@@ -161,13 +161,15 @@ def assemble(task: Task, result: Result) -> Model:
         names=names,
         hits=structure.hits,
         disputes=disputes,
-        dirt=task.dirt,
+        anomalies=task.anomalies,
         may_hide_a_fold=merged or escapes,
         control_rows=len(task.environments.rows[0]),
         responding=responding,
         worth=result.worth,
         pooled=list(task.environments.controls),
         control=task.control,
+        edges=structure.adjacency != 0,
+        context=len(structure.origin) - structure.d,
     )
     summary = Summary(
         rows=task.environments.sizes[1:],

@@ -2,12 +2,12 @@
 
 import math
 import warnings
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from crl_jax.fitting.attempt import Attempt, examine
+from crl_jax.fitting.comparison import loses_a_latent
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import DivergenceError, Run, Trained
@@ -17,8 +17,8 @@ from crl_jax.recipes.start import Adjust, Start
 
 # The most context latents that are added unasked.
 MAX_CONTEXT = 16
-# Folds seldom leave a flaw above this. Latents that are not Gaussian do.
-_GROSS_FLAW = 0.05
+# Folds seldom leave a misfit above this. Latents that are not Gaussian do.
+_GROSS_MISFIT = 0.05
 # Repairs lean on the decoder, which has little to give where most of the variance is noise.
 _MOSTLY_NOISE = 0.5
 
@@ -28,11 +28,10 @@ def is_mostly_noise(attempt: Attempt) -> bool:
 
 
 class Search:
-    """`trained` networks came before it. `repairs` replaces the `Config`'s most."""
+    """`repairs` replaces the `Config`'s most."""
 
-    def __init__(self, task: Task, trained: int = 0, repairs: int | None = None) -> None:
-        self.task, self._serial = task, count(trained)
-        self.widest = math.prod(task.shape)
+    def __init__(self, task: Task, repairs: int | None = None) -> None:
+        self.task, self.widest = task, math.prod(task.shape)
         self._repairs = range(1, 1 + (task.config.max_repairs if repairs is None else repairs))
 
     def start(self, network: Network, repair: int) -> Adjust:
@@ -47,7 +46,10 @@ class Search:
         self, network: Network, plan: Plan, adjust: Adjust, count: int = 1, builds_on: Any = ()
     ) -> list[Run]:
         """Return `count` trainings, each with a seed of its own."""
-        task, seeds = self.task, [(self.task.seed, next(self._serial)) for _ in range(count)]
+        task, seeds = (
+            self.task,
+            [(self.task.seed, next(self.task.budget.serial)) for _ in range(count)],
+        )
         shared = network, plan, task.encoder_feed, task.config, task.hooks, adjust
         return [Run(*shared, task.has_own_code, seed, seeds[0], builds_on) for seed in seeds]
 
@@ -87,14 +89,14 @@ class Search:
         # Repairs change the weights of the loss, and with them the meaning of a method's score.
         if "held_out_score" in history and self.task.recipe.repair is None:
             return float(np.nanmin(history["held_out_score"]))
-        flaw, error = found.dimensions * found.flaw, (found.reconstruction or 0) + 1e-3
-        return attempt.contrast + flaw + 0.5 * math.log(error)
+        misfit, error = found.dimensions * found.total_misfit, (found.reconstruction or 0) + 1e-3
+        return attempt.contrast + misfit + 0.5 * math.log(error)
 
     def better(self, first: Attempt, second: Attempt) -> Attempt:
         """Choose between two attempts, which may differ in size."""
         if first.architecture.latents == second.architecture.latents:
             return min(first, second, key=self.cost)
-        # A spare dimension always lowers the decoder's error, and flaws are measured in each
+        # A spare dimension always lowers the decoder's error, and misfits are measured in each
         # attempt's own space. Only the contrast scores the same thing whatever the size. But it
         # can be content with a fold, so a sound fit goes first.
         return min(first, second, key=lambda one: (one.evidence.suspect, one.contrast))
@@ -114,11 +116,13 @@ class Search:
             if not attempt.evidence.suspect:
                 break
             rivals = yield from self.more(latents + (spare and repair > 1), repair=repair)
-            # A gross flaw that survives is the data's own, and more training only bends the
+            # A gross misfit that survives is the data's own, and more training only bends the
             # latents to hide it.
-            if rivals and rivals[0].evidence.flaw < max(_GROSS_FLAW, attempt.evidence.flaw / 2):
+            if rivals and rivals[0].evidence.total_misfit < max(
+                _GROSS_MISFIT, attempt.evidence.total_misfit / 2
+            ):
                 attempt = self.better(attempt, rivals[0])
-            elif attempt.evidence.flaw > _GROSS_FLAW:
+            elif attempt.evidence.total_misfit > _GROSS_MISFIT:
                 break
         return attempt
 
@@ -161,9 +165,9 @@ class Search:
         if needed + lean.evidence.missing_dimensions >= pilot.architecture.latents:
             return (yield from self.repaired(pilot))
         lean = yield from self.repaired((yield from self.grown(lean)))
-        if not lean.evidence.suspect:
+        if not (lean.evidence.suspect or loses_a_latent(lean, pilot)):
             return lean
-        # A lean fit that stays flawed may have lost a target, or rest on two taken for one.
+        # A lean fit that still misfits may have lost a target, or rest on two taken for one.
         pilot = yield from self.repaired(pilot)
         return pilot if lean.structure.d < pilot.structure.d else self.better(lean, pilot)
 
@@ -174,7 +178,7 @@ def find_attempts(task: Task, alone: bool = False) -> Steps[list[Attempt]]:
     Args:
         alone: Leave the repairs and the restarts to the caller.
     """
-    search, restarts = Search(task, 0, 0 if alone else None), 1 if alone else task.n_restarts
+    search, restarts = Search(task, 0 if alone else None), 1 if alone else task.n_restarts
     if not task.recipe.searches:
         task.budget.allow_restarts(restarts - 1)
         attempts = yield from search.train(task.n_latents or task.interventions, restarts)

@@ -7,11 +7,9 @@ held-out rows compares any two.
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
-from scipy.special import logsumexp
-
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.fitting.attempt import Attempt, attempt_of
+from crl_jax.fitting.comparison import CLEAR, paired_gain
 from crl_jax.fitting.encoding import Encoded
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.search import Search, is_mostly_noise
@@ -20,10 +18,7 @@ from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.wide_runs import WideRuns
 from crl_jax.infer.found import Found
 from crl_jax.latents import Structural
-from crl_jax.support.spacing import spaced
 
-# In standard errors of the paired difference.
-_CLEAR = 2.0
 # In nats per dimension. A wider model that misfits by so much more than usual is the wrong one too,
 # and its freedom only bends the latents.
 _ADEQUATE = 0.025
@@ -32,25 +27,6 @@ _MOST_DIMENSIONS, _FEWEST_ROWS = 32, 100
 # How often a candidate is refined, and what that costs in first trainings.
 _REFINEMENTS, _REFINING = 2, 3
 Candidate = Callable[[], Steps[Attempt | None]]
-
-
-def paired_gain(rival: Attempt, best: Attempt) -> tuple[float, float]:
-    """Return by how many nats `rival` tells held-out rows' labels better, and the standard error.
-
-    Unlike a density, the chance of a label does not depend on a representation's size or units.
-    """
-    counted = np.ones(len(best.logits), bool)
-    for clamped in (rival.evidence.clamped, best.evidence.clamped):
-        # Such a node is told from the control by how far it is stretched, and not by its fit.
-        if clamped is not None:
-            counted[1:] &= ~spaced(clamped, MOST_WIDENED)
-
-    def score(attempt: Attempt, e: int) -> np.ndarray:
-        return attempt.logits[e][:, e] - logsumexp(attempt.logits[e][:, counted], axis=1)
-
-    gains = [score(rival, e) - score(best, e) for e in np.flatnonzero(counted).tolist()]
-    variance = sum(part.var() / len(part) for part in gains)
-    return float(np.mean([part.mean() for part in gains])), float(variance**0.5 / len(gains))
 
 
 class Selection:
@@ -63,8 +39,7 @@ class Selection:
 
     def __init__(self, task: Task, first: Attempt) -> None:
         self.task, self.first, self.best, self.tried = task, first, first, dict[str, None]()
-        # Numbered apart, so that no two trainings share a seed.
-        self.runs, self._usual = WideRuns(task, first.encoded, 1000), Search(task, 2000)
+        self.runs, self._usual = WideRuns(task, first.encoded), Search(task)
         self._curves_asked = task.arguments["mechanisms"] == "nonlinear"
         self._symptoms, self._refined_already = dict[Attempt, Symptoms](), set[Attempt]()
 
@@ -81,21 +56,29 @@ class Selection:
             return bool(attempt.wide and attempt.wide.is_flexible)
         return bool(attempt.wide or not self.task.parts)
 
+    def _severity(self, attempt: Attempt) -> tuple[int, Symptoms, float]:
+        """Of as many symptoms, those that call for a later candidate are the milder."""
+        lacks = self.symptoms(attempt)
+        return sum(lacks), lacks, attempt.evidence.total_misfit
+
     def wins(self, rival: Attempt, best: Attempt) -> bool:
         """Tell whether `rival` is clearly better at the labels, or is no worse and fits better."""
         if self._is_as_asked(rival) != self._is_as_asked(best):
             return self._is_as_asked(rival)
         ours, theirs = rival.evidence, best.evidence
-        if rival.wide and not best.wide and ours.flaw > ours.usual_flaw + _ADEQUATE:
+        if rival.wide and not best.wide and ours.total_misfit > ours.usual_misfit + _ADEQUATE:
             return False
         gain, error = paired_gain(rival, best)
-        if gain > _CLEAR * error:
+        if gain > CLEAR * error:
             # In nats a row, since a spare dimension dilutes a misfit.
-            allowed = max(theirs.dimensions * theirs.flaw, ours.dimensions * ours.usual_flaw)
-            return gain > ours.dimensions * ours.flaw - allowed
-        fewer = sum(self.symptoms(rival)) < sum(self.symptoms(best)) and not ours.suspect
-        fits = fewer or (theirs.suspect and ours.flaw < theirs.flaw / 2)
-        return fits and gain >= -_CLEAR * error
+            allowed = max(
+                theirs.dimensions * theirs.total_misfit, ours.dimensions * ours.usual_misfit
+            )
+            return gain > ours.dimensions * ours.total_misfit - allowed
+        milder = self._severity(rival) < self._severity(best) and not ours.suspect
+        fits = milder or (theirs.suspect and ours.total_misfit < theirs.total_misfit / 2)
+        # A latent that is given up takes its symptoms with it.
+        return fits and gain >= -CLEAR * error * (rival.structure.d >= best.structure.d)
 
     def _read(self, encoded: Encoded, read: Callable[[ReadOut], Found] = ReadOut.linear) -> Attempt:
         """Read a representation under the paper's model if that passes, and else by `read`."""
@@ -107,18 +90,21 @@ class Selection:
     def _freed(self) -> Steps[Attempt | None]:
         """Allow several targets and escapers, on as many dimensions as the data fills."""
         self.tried["several targets or escapers"] = None
-        if not self.task.widens:
-            found: Attempt | None = self._read(self.first.encoded)
-        else:
-            # A random start and a linear one fold on different data. Factors need the linear one.
-            start = int(self.task.noise is not None)
-            encoded = yield from self.runs.sized(start)
-            found = self._read(encoded) if encoded else None
-        if found and self.task.widens and not start and self.symptoms(found).misfit:
-            encoded = yield from self.runs.free(found.architecture.latents, 1)
-            if (rival := encoded and self._read(encoded)) and self.wins(rival, found):
-                found = rival
-        return None if found is None or mistakes_overlap(self.task, found) else found
+        task, found = self.task, None
+        if not task.widens:
+            found = self._read(self.first.encoded)
+        elif encoded := (yield from self.runs.sized(int(task.noise is not None))):
+            found = self._read(encoded)
+        # A random start and a linear one fold on different data. Factors need the linear one.
+        for start in (1, 0) if task.widens and task.noise is None else ():
+            if not (found and self.symptoms(found).misfit):
+                break
+            # Curves misfit from every start.
+            if start or found.evidence.wider or (found.shares < 1).any():
+                encoded = yield from self.runs.free(found.architecture.latents, start)
+                if encoded and self.wins(rival := self._read(encoded), found):
+                    found = rival
+        return None if found is None or mistakes_overlap(task, found) else found
 
     def _repaired(self, number: int) -> Steps[Attempt | None]:
         """Start a fit like the best anew, as the recipe's `number`-th repair does."""
@@ -127,7 +113,7 @@ class Selection:
             paper = self.first if best.wide else best
             found = yield from self._usual.repaired(paper, range(number, number + 1))
             return None if found is paper else self._read(found.encoded) if best.wide else found
-        encoded = yield from self.runs.free(best.architecture.latents, number + 1)
+        encoded = yield from self.runs.free(best.architecture.latents, number + 1, number)
         return self._read(encoded) if encoded else None
 
     def _refined(self, attempt: Attempt) -> Steps[Attempt | None]:
@@ -141,6 +127,7 @@ class Selection:
             found = reader.widest(found)
         if not trains:
             return attempt_of(self.task, encoded, Structural.of(encoded.reading, reader, found))
+        found = found.orderless or found
         again = yield from self.runs.refined(encoded, reader, found)
         return self._read(again, lambda reader: reader.flexible(found)) if again else None
 
@@ -161,7 +148,7 @@ class Selection:
                 self.best = rival
             elif not self.wins(rival, attempt):
                 return
-            if (attempt := rival).evidence.flaw > 2 * _ADEQUATE:
+            if (attempt := rival).evidence.total_misfit > 2 * _ADEQUATE:
                 return
 
     def _candidates(self) -> Iterator[Candidate | None]:
@@ -203,7 +190,7 @@ class Selection:
                 self.best = rival if self.wins(rival, self.best) else self.best
                 # Curves can hide what further targets gain.
                 gain, error = paired_gain(rival, self.best)
-                if rival is self.best or (rival.evidence.wider and gain >= -_CLEAR * error):
+                if rival is self.best or (rival.evidence.wider and gain >= -CLEAR * error):
                     yield from self._refine(rival)
             elif not candidate:
                 yield from self._refine(self.best)
@@ -239,7 +226,7 @@ class Selection:
             return f"{said}, as was asked."
         if best is self.first:
             return f"{said}."
-        ours, theirs = (max(one.evidence.flaw, 0) for one in (best, self.first))
+        ours, theirs = (max(one.evidence.total_misfit, 0) for one in (best, self.first))
         return (
             f"{said}, because the paper's failed its test and this one won. Held-out rows miss it "
             f"by {ours:.3f} nats per dimension, and the first candidate by {theirs:.3f}."

@@ -8,7 +8,7 @@ from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.escapers import has_escapers
 from crl_jax.fitting.task import Task
 from crl_jax.infer.found import CLAMPED_SD
-from crl_jax.verdict.checks import strays
+from crl_jax.verdict.measures import spared
 
 # The share of a noisy table's signal that may lie in curves which a linear map drops.
 _STRAIGHT = 0.04
@@ -37,7 +37,7 @@ class Symptoms(NamedTuple):
 def _changes_more(attempt: Attempt) -> bool:
     """Tell whether some interventions change mechanisms that the model takes to be spared."""
     found = attempt.evidence
-    stray = strays.ratios(found, attempt.largest_misfits).max() > 1
+    stray = spared.ratios(found, attempt.largest_misfits).max() > 1
     return bool(
         stray or (found.stands_out & (found.held_rows[1:] >= MIN_ROWS)).any() or found.blurred.any()
     )
@@ -82,8 +82,9 @@ def symptoms_of(task: Task, attempt: Attempt) -> Symptoms:
         curves = True
     else:
         close = found.typical(found.misfit) < _NOT_CURVES and found.bent <= _STRAIGHT
-        # Where further targets are allowed and mend nothing, curves are the cause that is left.
-        leeway = 1 if wide and hits else found.leeway
+        # Curves pass for further targets, and are the cause that is left where nothing else helps.
+        sets = attempt.structure.target_matrix.sum(1).max() > 1
+        leeway = 1 if wide and (hits or sets or found.suspect) else found.leeway
         curves = unasked and task.cuts and close and attempt.departures.exceed(leeway)
     misfit = found.suspect and task.is_table
     return Symptoms(hits, curves, misfit and task.cuts and _freezes(attempt), misfit)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from crl_jax.config import Config
-from crl_jax.data.cleaning import Dirt
+from crl_jax.data.cleaning import Anomalies
 from crl_jax.data.environments import Environments, Label
 from crl_jax.data.fences import Fences
 from crl_jax.data.known_edges import KnownEdges
@@ -60,7 +60,7 @@ class Task:
     confounded: list[str]
     control: ControlCheck
     fences: Fences | None
-    dirt: Dirt
+    anomalies: Anomalies
     recipe: Recipe
     n_latents: int | None
     n_context: int | None

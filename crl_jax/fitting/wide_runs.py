@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from crl_jax.discover.read_out import ReadOut
+from crl_jax.fitting.comparison import CLEAR, SPARE
 from crl_jax.fitting.encoding import Encoded, encode
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.search import MAX_CONTEXT, Search
@@ -17,6 +18,7 @@ from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.trainer import Run, Trained
 from crl_jax.infer.found import Found
 from crl_jax.infer.likelihood import Freedom, Setting, first_parameters
+from crl_jax.infer.plan import Plan, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.methods.base import Params
 from crl_jax.methods.hybrid import FreeHybrid
@@ -26,8 +28,7 @@ from crl_jax.support.spacing import spaced
 # Shares of signal. A dimension is spare below the first of a pair, and may be below the second. A
 # noisy table's latents can be far fainter.
 _HOLLOW, _THIN, _THIN_NOISY = 0.85, (0.85, 0.93), (0.7, 0.85)
-# In nats a row, what fewer dimensions may lose at the labels, beyond two standard errors.
-_SPARE, _MOST_SIZES = 0.03, 4
+_MOST_SIZES = 4
 
 
 @lru_cache(maxsize=32)
@@ -69,20 +70,21 @@ def _label_scores(encoded: Encoded) -> np.ndarray:
 def _loses(lean: Encoded, roomy: Encoded) -> bool:
     """Tell whether the dimensions that `lean` lacks hold a latent, however faint."""
     loss = _label_scores(roomy) - _label_scores(lean)
-    return bool(loss.mean() > _SPARE + 2 * loss.std() / len(loss) ** 0.5)
+    return bool(loss.mean() > SPARE + CLEAR * loss.std() / len(loss) ** 0.5)
 
 
 class WideRuns:
-    """Trains on the control and the interventions that act in `first`, and encodes all rows.
+    """Trains on the control and the interventions that act in `first`, and encodes all rows."""
 
-    `trained` networks came before it.
-    """
-
-    def __init__(self, task: Task, first: Encoded, trained: int) -> None:
+    def __init__(self, task: Task, first: Encoded) -> None:
         self.task, self.first, self.diverged = task, first, False
         chosen = spaced(ReadOut(first.reading).environments, MOST_WIDENED + 1)
         acting = np.isin(np.arange(task.interventions + 1), chosen)
-        self._search = Search(task if acting.all() else task.of_environments(acting), trained)
+        self._search = Search(task if acting.all() else task.of_environments(acting))
+
+    def _design(self, k: int) -> tuple[Network, Plan]:
+        network, plan = self._search.task.design(k)
+        return network, wider(plan) if self.task.is_table and self.task.noise is None else plan
 
     def _train(self, network: Network, run: Run) -> Steps[Encoded | None]:
         """Return what `run` makes of the parameters of `network`, or None if it diverges."""
@@ -92,11 +94,12 @@ class WideRuns:
             return None
         return encode(self.task, network, _without_head(network, trained), self.first)
 
-    def free(self, k: int, start: int) -> Steps[Encoded | None]:
-        """Train with a free Gaussian for each environment, from the recipe's `start`-th repair."""
+    def free(self, k: int, start: int, repair: int = 0) -> Steps[Encoded | None]:
+        """Train with a Gaussian for each environment. `start` and `repair` count repairs."""
         search = self._search
-        network, plan = search.task.design(k)
-        if not self.task.budget.spend(1):
+        network, usual = self._design(k)
+        plan = mend(usual, repair) if repair and (mend := self.task.recipe.repair) else usual
+        if not self.task.budget.spend(plan.steps / usual.steps):
             return None
         (run,) = search.runs(_with_head(network, FreeHybrid), plan, search.start(network, start))
         return (yield from self._train(network, run))
@@ -130,7 +133,7 @@ class WideRuns:
     def refined(self, start: Encoded, reader: ReadOut, found: Found) -> Steps[Encoded | None]:
         """Go on from the networks of `start`, under what `reader` has `found` in them."""
         search, setting = self._search, Setting.of(reader.moments, found)
-        network, plan = search.task.design(len(found.origin))
+        network, plan = self._design(len(found.origin))
         freedom = Freedom.of(found, reader.rules().flexible)
         clamped = found.clamped
         head = head_of(first_parameters(found, setting), freedom, setting, clamped)

@@ -182,7 +182,9 @@ def read_flexible(
         mean, variance = nodes.mean, nodes.cov.diagonal(0, 1, 2) + LEAST_VARIANCE
         gains = _cut_gains(scm, *rows, variance)
         again = (kind == ORDERED) & (following == ANY)
-        chosen = jnp.where(again, choose_hits(gains, price, rules), hits)
+        # Twins stay twins, since training has turned them as it pleased.
+        twins = (hits[:, :, None] == hits[:, None]).all(0) & hit | jnp.eye(k, dtype=bool)
+        chosen = jnp.where(again, choose_hits(gains, price, rules) @ twins, hits)
         params = params._replace(
             mean=jnp.where(chosen & ~hits, mean, params.mean),
             log_sd=jnp.where(chosen & ~hits, 0.5 * jnp.log(variance), params.log_sd),

@@ -27,6 +27,8 @@ class Found(NamedTuple):
         backward: (k, k), the total effects against the order, where any edge is allowed. Without a
             loop they are error.
         cost: In nats a row, with the price of each hit. It compares read-outs of one kind.
+        orderless: A linear SCM as it was while any edge was allowed. Curves start from this, since
+            a line may put them in the wrong order, and training seldom turns an edge round.
     """
 
     origin: Array
@@ -39,6 +41,7 @@ class Found(NamedTuple):
     weights: Array
     backward: Array
     cost: Array
+    orderless: "Found | None" = None
 
     @property
     def interventions(self) -> Interventions:

@@ -29,7 +29,7 @@ LEAST_VARIANCE = 0.05**2
 # So many are fitted where interventions hit several nodes. Single targets need but one.
 STARTS = 6
 # What alone tells two latents apart must be a clear miss: a hit there pays this share of its price.
-_TWIN_PRICE = 0.1
+_TWIN_PRICE = 0.05
 # The starts take at most this share of a direction's variance for error.
 _MOST_ERROR = 0.6
 
@@ -117,14 +117,20 @@ def _information(
     return grams, rows.sum(0) * spared / (rows.sum(0) + spared)
 
 
+def _effects(point: _Point) -> Array:
+    """Return (k, k): each noise term's correlation with each node."""
+    effects = jnp.linalg.inv(jnp.eye(len(point.weights)) - point.weights)
+    return effects / jnp.linalg.norm(effects, axis=0)
+
+
 class _State(NamedTuple):
-    """Where the rounds stand. `effects` (k, k) are the total ones of the last free fit."""
+    """Where the rounds stand. `loose` is the last point that no order bound."""
 
     point: _Point
     hits: Array
     mask: Array
     rank: Array
-    effects: Array
+    loose: _Point
     edges: graph.Edges
     cost: Array
 
@@ -149,14 +155,13 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
         point, hit = point._replace(weights=point.weights * mask), hits.any(0)
         model = _model(point, hits, mask, white, error)
         nodes, precision, ties = _posterior(model, white)
-        effects = jnp.linalg.inv(jnp.eye(k) - point.weights)
-        effects /= jnp.linalg.norm(effects, axis=0)
-        total = jnp.where((kind == ANY) & (acyclicity == 0), effects, state.effects)
-        rank = jnp.where(kind == ANY, graph.causal_rank(effects, hit), state.rank)
+        unbound = (kind == ANY) & (acyclicity == 0)
+        loose = jax.tree.map(partial(jnp.where, unbound), point, state.loose)
+        rank = jnp.where(kind == ANY, graph.causal_rank(_effects(point), hit), state.rank)
         allowed = graph.forward(rank, hit)
 
         grams, rows = _information(point.loadings, hits, white.size, precision, ties)
-        bounds = graph.edge_thresholds(total, allowed, rows, rules)
+        bounds = graph.edge_thresholds(_effects(loose), allowed, rows, rules)
         edges = graph.find_edges(point.weights, grams, rows, allowed, bounds)
         edges = jax.tree.map(lambda a, b: jnp.where(kind == ORDERED, a, b), edges, state.edges)
         cost += price @ (hits.sum(1) * white.size) / white.size.sum()
@@ -170,7 +175,7 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
             log_sd=jnp.where(added, log_sd, point.log_sd),
         )
         masks = jnp.stack([~jnp.eye(k, dtype=bool) & chosen.any(0), allowed, edges.kept])
-        return _State(point, chosen, masks[following], rank, total, edges, cost), None
+        return _State(point, chosen, masks[following], rank, loose, edges, cost), None
 
     return jax.lax.scan(round_, start, (_ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], TESTED)))[0]
 
@@ -180,7 +185,7 @@ def _start(turn: Array, hits: Array, clean: Moments, colouring: Array) -> _State
     log_sd, none = 0.5 * jnp.log(cov.diagonal(0, 1, 2).clip(0.05)), jnp.zeros((k, k))
     point = _Point(turn @ colouring, none, none[0], mean, log_sd, 0 * mean, none[0, 0])
     mask, edges = ~jnp.eye(k, dtype=bool) & hits.any(0), graph.Edges(none, none[0], none)
-    return _State(point, hits, mask, jnp.arange(k), none, edges, jnp.array(jnp.inf))
+    return _State(point, hits, mask, jnp.arange(k), point, edges, jnp.array(jnp.inf))
 
 
 def read_linear(
@@ -220,18 +225,23 @@ def read_linear(
 
         first, count = _start(turns[0], hits[0], clean, colouring), jnp.minimum(starts, len(turns))
         best = jax.lax.fori_loop(0, count + (count > 1), try_another, first)
-        model = _model(best.point, best.hits, best.mask, white, error)
-        unmixing = jnp.linalg.inv(model.mixing).T
-        error = jnp.exp(best.point.log_scale) * unmixing @ error @ unmixing.T
-        return Found(
-            origin=seen.mean[0] + jnp.linalg.solve(whitener, best.point.origin),
-            unmixing=unmixing @ whitener,
-            error=error,
-            nodes=model.nodes._replace(cov=model.nodes.cov + error),
-            scm=model.scm,
-            rank=best.rank,
-            edges=best.edges,
-            weights=model.scm.adjacency,
-            cost=best.cost,
-            backward=best.effects * graph.forward(best.rank, best.hits.any(0)).T,
-        )
+
+        def found(point: _Point, mask: Array) -> Found:
+            model = _model(point, best.hits, mask, white, error)
+            unmixing = jnp.linalg.inv(model.mixing).T
+            own = jnp.exp(point.log_scale) * unmixing @ error @ unmixing.T
+            return Found(
+                origin=seen.mean[0] + jnp.linalg.solve(whitener, point.origin),
+                unmixing=unmixing @ whitener,
+                error=own,
+                nodes=model.nodes._replace(cov=model.nodes.cov + own),
+                scm=model.scm,
+                rank=best.rank,
+                edges=best.edges,
+                weights=model.scm.adjacency,
+                cost=best.cost,
+                backward=_effects(best.loose) * graph.forward(best.rank, best.hits.any(0)).T,
+            )
+
+        orderless = found(best.loose, jnp.ones_like(best.mask))
+        return found(best.point, best.mask)._replace(orderless=orderless)

@@ -133,6 +133,15 @@ def hybrid_defaults(problem: Problem) -> dict[str, Any]:
     }
 
 
+def wider(usual: Plan) -> Plan:
+    """A wider head lets the encoder stay bent, which weight decay favours and the labels do not."""
+    hyper = usual.hyper._replace(
+        weight_decay=0.3 * usual.hyper.weight_decay,
+        contrast_weight=1.5 * usual.hyper.contrast_weight,
+    )
+    return usual._replace(hyper=hyper)
+
+
 def repair(first: Plan, number: Any) -> Plan:
     """The classifier is content with a fold, and the decoder is not.
 

@@ -198,7 +198,8 @@ class _Fitter:
 
     def refine(self, key: Array, best: _Attempt) -> _Attempt:
         """Train the networks on under an SCM with curves and laws, and read them again."""
-        keys, usual, found = jax.random.split(key, 3), self.method, best.found
+        keys, usual, found = jax.random.split(key, 3), self.method, best.found.orderless
+        assert found is not None
         # Training cannot undo a false hit, so sets of targets are read under curves first.
         if self.spec.max_targets > 1:
             found = self.read(keys[0], best.params, found).found

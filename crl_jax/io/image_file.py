@@ -75,6 +75,8 @@ def _reading(path: Path) -> Iterator[None]:
     except (_Unsuitable, Image.DecompressionBombError) as error:
         raise ValueError(f"{path}: {error}") from None
     except Exception as error:  # The three libraries have no common class for their errors.
+        if "imagecodecs" in str(error):
+            raise ValueError(f"{path} needs a codec: pip install 'crl-jax[codecs]'.") from None
         raise ValueError(
             f"{path} is truncated or damaged, and cannot be read as an image: {error}"
         ) from None

@@ -125,6 +125,7 @@ class Structural:
             mechanisms=Mechanisms.of_control(reading.whitener, origin, len(hits) - 1),
             covariance_change=change,
             hits=hits[1:, :d],
+            backward=np.asarray(found.backward, float)[np.ix_(order[:d], order[:d])],
         )
         mean, cov, error = (
             np.asarray(part, float)[places][:, order] for part in (*found.nodes[1:], found.error)

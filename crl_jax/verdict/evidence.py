@@ -9,22 +9,25 @@ from crl_jax.infer import goodness
 from crl_jax.verdict import null
 
 if TYPE_CHECKING:
-    from crl_jax.verdict.checks.fold import Wall
-    from crl_jax.verdict.checks.invariance import Drift
-    from crl_jax.verdict.checks.joint_skew import Skew
+    from crl_jax.verdict.measures.drift import Drift
+    from crl_jax.verdict.measures.fold import Boundary
+    from crl_jax.verdict.measures.skew import Skew
 
 # In nats a row.
 _ODD_ONE_OUT = 0.07
 
 
-class Scrutiny(NamedTuple):
-    """What all rows show of a table's chosen attempt. Each is from the check of that name.
+class AllRows(NamedTuple):
+    """What all rows show of a table's chosen attempt.
 
     Attributes:
-        largest: (environments,), from `strays`.
-        drift: From `invariance`.
+        largest: (environments,), from `measures.spared`.
+        drift: From `measures.drift`.
         undecided: (d, d), the chance that each entry of the graph is wrong, if it is known.
-        skew: From `joint_skew`.
+        skew: From `measures.skew`.
+        backward: (d, d), each total effect against the causal order, over an edge's threshold.
+        uncut: (d,), from `measures.uncut`.
+        unlike: (interventions,), true where one shares a latent with another that shifts otherwise.
     """
 
     largest: np.ndarray
@@ -32,6 +35,9 @@ class Scrutiny(NamedTuple):
     unexplained: float | None
     undecided: np.ndarray | None = None
     skew: "Skew | None" = None
+    backward: np.ndarray | None = None
+    uncut: np.ndarray | None = None
+    unlike: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -80,8 +86,8 @@ class Evidence:
     through_noise: np.ndarray | None = None
     bent: float = 0.0
     leeway: float = 1.0
-    scrutiny: Scrutiny | None = None
-    wall: "Wall | None" = None
+    all_rows: AllRows | None = None
+    boundary: "Boundary | None" = None
 
     def typical(self, values: np.ndarray) -> float:
         """Average over environments. Those with few rows, whose values are noisy, count less."""
@@ -114,22 +120,22 @@ class Evidence:
         return self.active & (self.dimensions * excess[1:] > _ODD_ONE_OUT)
 
     @property
-    def flaw(self) -> float:
+    def total_misfit(self) -> float:
         return self.typical(self.misfit + self.non_gaussianity)
 
     @property
     def growth(self) -> float:
-        """How the encoder's error, and with it a sound fit's flaws, grow with the dimensions."""
+        """How the encoder's error, and with it a sound fit's misfits, grow with the dimensions."""
         return goodness.growth(self.dimensions)
 
     @property
-    def usual_flaw(self) -> float:
+    def usual_misfit(self) -> float:
         """The most that a good fit shows, allowing for its sampling error."""
         return goodness.usual_misfit(self.dimensions, self.rows, self.held_rows)
 
     @property
     def suspect(self) -> bool:
-        return self.flaw > self.usual_flaw
+        return self.total_misfit > self.usual_misfit
 
 
 @dataclass(frozen=True)

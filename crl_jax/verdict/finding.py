@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from crl_jax.data.cleaning import Dirt
+from crl_jax.data.cleaning import Anomalies
 from crl_jax.data.environments import Label
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 
@@ -59,6 +59,8 @@ class Case(Generic[Found]):
         worth: (environments,), of a row, in independent ones.
         may_hide_a_fold: The model has escapers, or a context latent beside a latent that several
             interventions share. A latent that lost its sign can pass for either.
+        edges: (d, d), true at each edge of the graph.
+        context: How many latents there are that no intervention hits.
     """
 
     evidence: Found
@@ -76,13 +78,15 @@ class Case(Generic[Found]):
     names: Sequence[str] = ()
     hits: np.ndarray | None = None
     disputes: Sequence[Dispute] = ()
-    dirt: Dirt = field(default_factory=Dirt)
+    anomalies: Anomalies = field(default_factory=Anomalies)
     responding: np.ndarray | None = None
     pooled: Sequence[Label] = ()
     control: ControlCheck = ControlCheck()
     worth: np.ndarray | None = None
     control_rows: int | None = None
     may_hide_a_fold: bool = False
+    edges: np.ndarray | None = None
+    context: int = 0
 
     def name(self, chosen: np.ndarray) -> str:
         """List a few of the `chosen`, a mask of the environments or of the interventions alone."""

@@ -1,84 +1,54 @@
-"""From every check's findings to one verdict. To add a check, write its file and list it here."""
+"""From every check's findings to one verdict. To add a check, write it and list it here."""
 
-from crl_jax.verdict.checks import (
-    agreement,
-    bad_optimum,
-    caveat,
-    clamped,
-    confounding,
-    control,
-    dependent_rows,
-    duplicates,
-    few_controls,
-    fold,
-    idle,
-    invariance,
-    joint_skew,
-    known_edges,
-    leaks,
-    misfit,
-    missing_dimensions,
-    no_effect,
-    non_gaussianity,
-    outliers,
-    overlap,
-    programmes,
-    pure_shifts,
-    reliability,
-    responders,
-    sampling_error,
-    separation,
-    set_aside,
-    strays,
-    twins,
-    undecided_edges,
-    unexplained,
-    unproved,
-)
+from crl_jax.verdict.checks import effects, graph, latents, targets
 from crl_jax.verdict.diagnostics import CLAIMS, Diagnostics
 from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import FAILED, OK, Case
 
 # Reasons of one grade are given in this order.
 OF_THE_DATA = (
-    duplicates,
-    outliers,
-    few_controls,
-    leaks,
-    confounding,
-    dependent_rows,
-    no_effect,
-    set_aside,
-    known_edges,
-    responders,
-    control,
+    effects.duplicates,
+    effects.outliers,
+    targets.few_controls,
+    effects.leaks,
+    effects.confounding,
+    effects.dependent_rows,
+    targets.no_effect,
+    effects.set_aside,
+    graph.known_edges,
+    effects.responders,
+    effects.control,
 )
 # These mean nothing unless some intervention has an effect.
 OF_THE_FIT = (
-    fold,
-    sampling_error,
-    unexplained,
-    misfit,
-    strays,
-    invariance,
-    non_gaussianity,
-    joint_skew,
-    separation,
-    reliability,
-    missing_dimensions,
-    agreement,
-    caveat,
-    overlap,
-    twins,
-    clamped,
-    pure_shifts,
-    idle,
-    undecided_edges,
-    bad_optimum,
-    unproved,
+    targets.lost_sign,
+    latents.sampling_error,
+    targets.decoder_error,
+    targets.misfit,
+    targets.spared_mechanisms,
+    graph.loops,
+    graph.edge_drift,
+    latents.non_gaussianity,
+    latents.joint_skew,
+    targets.separation,
+    latents.measurement_noise,
+    latents.missing_dimensions,
+    latents.agreement,
+    latents.caveat,
+    targets.overlap,
+    targets.sharing,
+    latents.twins,
+    latents.clamped,
+    graph.pure_shifts,
+    graph.uncut,
+    targets.idle,
+    graph.undecided_edges,
+    latents.bad_optimum,
+    latents.unproved,
+    graph.context,
 )
 # In their place, for latents without a graph.
-OF_PROGRAMMES = (programmes,)
+OF_PROGRAMMES = (targets.programmes, graph.context)
 _GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {
@@ -93,8 +63,8 @@ _ASSUMPTION = {
 def judge(case: Case) -> Diagnostics:
     """Run every check. The worst finding decides, for each claim and for the whole."""
     own = OF_PROGRAMMES if isinstance(case.evidence, NoisyEvidence) else OF_THE_FIT
-    modules = OF_THE_DATA + (own if case.evidence.active.any() else ())
-    findings = [finding for module in modules for finding in module.check(case)]
+    checks = OF_THE_DATA + (own if case.evidence.active.any() else ())
+    findings = [finding for check in checks for finding in check(case)]
     doubts = [finding for finding in findings if finding.grade > OK and not finding.explains]
     if not doubts:
         findings = [finding for finding in findings if not finding.explains]
@@ -119,5 +89,5 @@ def judge(case: Case) -> Diagnostics:
         checks={name: float(v) for finding in findings for name, v in finding.values.items()},
         claims={claim: _GRADES[grade] for claim, grade in claims.items()},
         set_aside=dict(case.aside),
-        outliers=case.dirt.outliers,
+        outliers=case.anomalies.outliers,
     )

@@ -1,10 +1,6 @@
 """Does the representation have room for all that varies?"""
 
-from collections.abc import Iterator
-
 import numpy as np
-
-from crl_jax.verdict.finding import Case, Finding, measured
 
 # In units of the noise. A fainter direction is mostly that, or the decoder's error.
 _ABOVE_NOISE = 2.2
@@ -25,15 +21,3 @@ def measure(residual: np.ndarray, rows_per_latent: float, noise: float | None = 
     # features or few training rows.
     share = max(0.003, min(0.3 / p, 0.012), min(3 / rows_per_latent, 0.05))
     return int((values > max(share * p, 3 * floor)).sum())
-
-
-def check(case: Case) -> Iterator[Finding]:
-    if case.evidence.reconstruction is not None:
-        missing = case.evidence.missing_dimensions
-        yield measured(
-            "missing_dimensions",
-            missing,
-            (0.5, np.inf),
-            f"The data varies in about {missing} more directions than the model has latents for, "
-            "and they may be mixed into them. Raise n_context.",
-        )

@@ -9,15 +9,18 @@ from crl_jax.discover.undecided import wrong_entries
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.known import settled
 from crl_jax.fitting.task import Task
+from crl_jax.infer.moments import unit
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict.checks import fold, invariance, joint_skew, unexplained
-from crl_jax.verdict.evidence import Evidence, Scrutiny
+from crl_jax.verdict.evidence import AllRows, Evidence
+from crl_jax.verdict.measures import drift, fold, skew, uncut, unexplained
 
 # Of the representation. The checks copy it a few times, in double precision.
 _MOST_VALUES = 20_000_000
+# The least threshold of a backward effect, and the least cosine of two shifts that agree.
+_LEAST_BOUND, _ALIKE = 0.09, 0.9
 
 
-def _wall(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Wall | None:
+def _boundary(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Boundary | None:
     found, h = attempt.structure, fold.some_rows(attempt.reading.groups)
     back = np.linalg.pinv(found.unmixing)
     grams = (back.T @ (t.T @ t) @ back for t in attempt.network.tangents(attempt.trained.params, h))
@@ -43,7 +46,17 @@ def _undecided(task: Task, attempt: Attempt, found: Structure) -> np.ndarray | N
     return wrong_entries(found, attempt.reading) * ~settled(task, found)
 
 
-def scrutinised(task: Task, attempt: Attempt, final: Structure) -> Evidence:
+def _unlike(task: Task, attempt: Attempt) -> np.ndarray | None:
+    found, acting = attempt.structure, attempt.structure.targets >= 0
+    # With a dimension for each intervention, only their shifts speak for sharing one.
+    if task.n_latents or acting.sum() > len(found.origin):
+        return None
+    shifts, hits = unit(attempt.reading.moments.whitened().mean[1:]), found.target_matrix
+    fellows = (hits[:, None] == hits).all(-1) & acting & ~np.eye(len(hits), dtype=bool)
+    return (fellows & (shifts @ shifts.T < _ALIKE)).any(1)
+
+
+def with_all_rows(task: Task, attempt: Attempt, final: Structure) -> Evidence:
     """Return the evidence on `attempt`, with more where it is a table's and has a decoder.
 
     Args:
@@ -54,16 +67,22 @@ def scrutinised(task: Task, attempt: Attempt, final: Structure) -> Evidence:
         return found
     stride = -(-sum(h.size for h in attempt.reading.groups) // _MOST_VALUES)
     nodes = [structure.nodes(h[::stride]) for h in attempt.reading.groups]
-    # The networks stretch a clamped node's spike until it would pass for a drift, or a wall.
+    # The networks stretch a clamped node's spike until it would pass for a drift, or a boundary.
     clamped, (clean, terms), d = bool(np.any(found.clamped)), attempt.explained, structure.d
     edges = (structure.adjacency != 0) & (not clamped)
-    closer = Scrutiny(
+    closer = AllRows(
         largest=attempt.largest_misfits,
-        drift=invariance.measure(clean, structure.target_matrix, edges),
+        drift=drift.measure(clean, structure.target_matrix, edges),
         unexplained=_unexplained(task, attempt),
         undecided=_undecided(task, attempt, final),
-        skew=None if clamped else joint_skew.measure([noise[:, :d] for noise in terms]),
+        skew=None if clamped else skew.measure([noise[:, :d] for noise in terms]),
+        unlike=_unlike(task, attempt),
     )
+    if final.identified == "graph" and structure.backward is not None and not clamped:
+        # A threshold that the user chose says nothing of the error.
+        bound = np.maximum(structure.thresholds, _LEAST_BOUND)
+        kept = uncut.measure(clean, found.rows, final.target_matrix, final.adjacency != 0)
+        closer = closer._replace(backward=np.abs(structure.backward) / bound[:, None], uncut=kept)
     blurred = found.blurred & final.crosstalk.blurred[final.targets]
-    wall = None if clamped else _wall(attempt, nodes)
-    return replace(found, blurred=blurred, scrutiny=closer, wall=wall)
+    boundary = None if clamped else _boundary(attempt, nodes)
+    return replace(found, blurred=blurred, all_rows=closer, boundary=boundary)

@@ -1,6 +1,6 @@
 """Does an edge keep its weight where its cause is intervened on? One that is not causal fades."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -8,12 +8,8 @@ import numpy as np
 
 from crl_jax.discover.basis import Basis, solve, squares
 from crl_jax.support.spacing import spaced
-from crl_jax.verdict import null
-from crl_jax.verdict.finding import Case, Finding, listed, measured
 
 _MOST_ROWS, _PRODUCTS, _ROWS_A_TERM = 2000, 100, 30
-# In nats a row: at the average latent, and at any one.
-_FLOOR, _OWN_FLOOR = 0.0011, 0.006
 
 
 class Drift(NamedTuple):
@@ -60,24 +56,3 @@ def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) ->
         found.gain[j], found.freedom[j] = np.log(before / after) / 2, len(lines)
         found.rows[j] = gram[0, 0]
     return found
-
-
-def check(case: Case) -> Iterator[Finding]:
-    found = case.evidence
-    if found.scrutiny is None or not (tested := found.scrutiny.drift.freedom > 0).any():
-        return
-    gain, freedom, rows = (part[tested] for part in found.scrutiny.drift)
-    growth = found.growth * found.leeway
-    own = gain / null.bound(_OWN_FLOOR * growth, null.excess(freedom, len(gain)) / 2 / rows)
-    chance = null.excess(freedom.sum()) / 2 / rows.mean()
-    ratio = max(gain.sum() / null.bound(_FLOOR * case.d * growth, chance), own.max())
-    worst = np.flatnonzero(tested)[gain >= gain.max() / 2].tolist()
-    yield measured(
-        "edge_drift",
-        float(ratio),
-        (1, np.inf),
-        f"The edges into {listed([case.names[j] for j in worst])} change where their causes are "
-        "intervened on, which no curve explains. A hidden common cause does that, and adds false "
-        "edges; so does a further target. Pass what the latents may share as a covariate.",
-        claim="graph",
-    )

@@ -1,9 +1,9 @@
 """Are the noise terms skewed, alone or together? All rows show far less of it than held-out ones.
 
-An encoder can bend the wall of a lost sign until no direction has a short tail. This stays.
+An encoder can bend the boundary of a lost sign until no direction has a short tail. This stays.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import comb
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from crl_jax.verdict import null
 from crl_jax.verdict.evidence import Evidence
-from crl_jax.verdict.finding import Case, Finding, measured
+from crl_jax.verdict.finding import Case
 
 # In nats per latent. A sound encoder's error grows in proportion past this many latents.
 _FLOOR, _FEW = 0.005, 5
@@ -47,21 +47,8 @@ def measure(groups: Sequence[np.ndarray]) -> Skew | None:
 
 def ratio(case: Case[Evidence]) -> float:
     """Divide the skew by the most that a sound fit gives. It is 0 where none was measured."""
-    if (closer := case.evidence.scrutiny) is None or (skew := closer.skew) is None:
+    if (closer := case.evidence.all_rows) is None or (skew := closer.skew) is None:
         return 0.0
     # A learned law magnifies the encoder's error at a sharp edge.
     floor = _FLOOR * case.evidence.leeway * max(case.d / _FEW, 1) * (1 + (case.evidence.shaped > 0))
     return float(skew.value / null.bound(floor, skew.chance))
-
-
-def check(case: Case[Evidence]) -> Iterator[Finding]:
-    if (closer := case.evidence.scrutiny) is None or (skew := closer.skew) is None:
-        return
-    yield measured(
-        "joint_skew",
-        ratio(case),
-        (1, np.inf),
-        f"The noise terms are not quite Gaussian and independent (skew of {skew.value:.3f} nats "
-        "per latent), so the latents may be bent. The mixing may lose a latent's sign, a latent's "
-        "spread may depend on its causes, or the fit is a bad optimum. Compare restarts.",
-    )

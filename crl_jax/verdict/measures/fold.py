@@ -1,18 +1,15 @@
-"""Do the rows end at a wall that no intervention moves? A mixing that loses a sign builds one.
+"""Do the rows end at a boundary that no intervention moves? A mixing that loses a sign builds one.
 
-An encoder stretches a wall into something like a tail, so distances are measured along the decoded
-surface. A bounded law of noise has a wall too, but that moves with its causes and interventions.
+An encoder stretches a boundary into something like a tail, so distances are measured along the
+decoded surface. A bounded law of noise has one too, but it moves with its causes and interventions.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
-
-from crl_jax.verdict.checks import joint_skew
-from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Finding, listed
 
 _ROWS = 1500
 _TAIL, _SMOOTHED, _MOST_ROWS, _FEWEST_ROWS = 0.02, 21, 20_000, 200
@@ -20,21 +17,13 @@ _TAIL, _SMOOTHED, _MOST_ROWS, _FEWEST_ROWS = 0.02, 21, 20_000, 200
 _GAUSSIAN = (np.exp(-(ndtri(_TAIL) ** 2) / 2) / (2 * np.pi) ** 0.5 / _TAIL + ndtri(0.25)) / (
     2 * ndtri(0.75)
 )
-_WIDEST_GAP = 0.4
 # The search's starts and steps: in few dimensions, where it is cheap, and in more.
 _FEW, _THOROUGH, _QUICK = 6, (6, (0.8, 0.4, 0.4, 0.2, 0.1)), (2, (0.5, 0.2))
-# Of the depth plus the gap. Below the first a wall is a doubt, and below the second a hint.
-_WALL, _HINT = 0.96, 1.06
-# Below these an end is abrupt, was not stretched at all, and was not stretched to a whole tail.
-_ABRUPT, _UNSTRETCHED, _STRETCHED = 0.75, 0.6, 0.91
-_SHALLOW, _OPEN_END = 0.7, 0.95
-# A tail that keeps this share of its depth when it is decoded was short before.
-_AS_SHORT = 0.85
-# The share of its own bound at which a joint skew bears out a hint.
-_SOME_SKEW = 0.5
+# Below this depth an end is abrupt.
+_ABRUPT = 0.75
 
 
-class Wall(NamedTuple):
+class Boundary(NamedTuple):
     """The most abrupt end of the rows.
 
     Attributes:
@@ -93,7 +82,8 @@ class _Surface:
         return ranked, np.cumsum(np.diff(ranked, prepend=ranked[0]) * speed)
 
     def _depth(self, w: np.ndarray) -> float:
-        return _depth(self.profile(w)[1])
+        """Saturation shortens only the decoded tail, and a fold the encoded one too."""
+        return sum(map(_depth, self.profile(w)))
 
     def _turned(self, w: np.ndarray, steps: Sequence[float]) -> np.ndarray:
         least, eye = self._depth(w), np.eye(len(w))
@@ -119,8 +109,8 @@ def some_rows(groups: Sequence[np.ndarray]) -> np.ndarray:
 
 def measure(
     nodes: Sequence[np.ndarray], some: np.ndarray, metric: np.ndarray | None, d: int
-) -> Wall | None:
-    """Search the directions for a wall, or return None for too few rows.
+) -> Boundary | None:
+    """Search the directions for a boundary, or return None for too few rows.
 
     Args:
         nodes: (rows, k) in each environment: the `d` latents, then the context.
@@ -146,7 +136,7 @@ def measure(
     opposite = min(_depth(-pooled[::-1]), float(np.median([_depth(-own[::-1]) for own in large])))
     nearest = int(np.abs(colour @ w / np.linalg.norm(colour, axis=1)).argmax())
     encoded = _depth(np.sort(np.concatenate(along)))
-    return Wall(
+    return Boundary(
         _depth(pooled),
         opposite,
         encoded,
@@ -154,39 +144,3 @@ def measure(
         moved.max(),
         nearest if nearest < d else -1,
     )
-
-
-def _is_doubt(case: Case, wall: Wall, score: float) -> bool:
-    # Where nearly all latents have a law of their own, one has an edge that happens to stay.
-    if case.evidence.shaped > max(0.75 * case.d, 2):
-        return False
-    if case.evidence.through_noise is not None:
-        return score < _WALL
-    # Curves and sets of targets skew the latents themselves. Gaussian noise has no wall, so there
-    # an encoder must have stretched one.
-    if case.evidence.wider and not case.evidence.shaped and wall.depth > _AS_SHORT * wall.encoded:
-        return False
-    more_signs = case.may_hide_a_fold or joint_skew.ratio(case) > _SOME_SKEW
-    return score < (_HINT if more_signs else _WALL)
-
-
-def check(case: Case) -> Iterator[Finding]:
-    if (wall := case.evidence.wall) is None:
-        return
-    # An intervention can shift its rows clear of the wall, so a gap counts only so far.
-    score = wall.depth + min(wall.gap, _WIDEST_GAP)
-    # A learned law leaves the edge of the noise as it is.
-    if wall.encoded < _UNSTRETCHED:
-        score = max(score, wall.depth + 1.5 * wall.moved)
-    yield Finding(OK, None, {"tail_depth": score})
-    one_sided = wall.depth < _SHALLOW and wall.opposite > _OPEN_END
-    if score < _HINT and wall.encoded < _STRETCHED and one_sided:
-        where = listed([case.names[wall.latent]]) if wall.latent >= 0 else "a context latent"
-        yield Finding(
-            DOUBTFUL,
-            f"Along {where}, the rows of all environments end abruptly at about one value. The "
-            "mixing may lose a latent's sign, as a square or a magnitude does, or the fit is a "
-            "bad optimum that folds it. Add features that tell its two sides apart.",
-            claim="targets",
-            explains=not _is_doubt(case, wall, score),
-        )

@@ -1,0 +1,28 @@
+"""Does measurement noise leak into the latents?"""
+
+import numpy as np
+from scipy.optimize import nnls
+
+
+def measure(moved: np.ndarray, signal: np.ndarray | None) -> np.ndarray:
+    """Estimate each latent's correlation (d,) with what it would be without measurement noise.
+
+    Args:
+        moved: (rows, d), how far fresh noise moves each latent.
+        signal: (d,), the share of each that the decoder's tangents allow, if known.
+    """
+    reliability = 1 / np.sqrt(1 + (moved.clip(-3, 3) ** 2).mean(0))
+    if signal is None:
+        return reliability
+    # An encoder trained on real noise comes close to the least error possible. One that is far
+    # more sensitive has never met any: the residual is the decoder's own error.
+    return max(reliability, 1 - 3 * (1 - np.sqrt(signal)), key=np.mean).clip(0)
+
+
+def limit(directions: np.ndarray) -> np.ndarray:
+    """Return (d,): the most reliability of latents that act along these unit `directions` (d, k).
+
+    Whitened data has the variance 1 along each, which the latents that overlap there must share.
+    """
+    overlap = (directions @ directions.T) ** 2
+    return np.sqrt(nnls(overlap, np.ones(len(overlap)))[0].clip(0, 1))
