@@ -21,8 +21,14 @@ def test_light_tunnel(method, pooled, control, real_data):
         assert found["reliability"][1] < min(*found["reliability"][::2], 0.8)
 
 
-def test_papalexi(real_data):
+def test_papalexi(real_data, monkeypatch):
+    models, fit = [], CausalRepresentation.fit
+    monkeypatch.setattr(
+        CausalRepresentation, "fit", lambda *a, **k: models.append(a[0]) or fit(*a, **k)
+    )
     found = real_screens.papalexi(real_data, seed=20)
+    # This guide's cells are plainly of two kinds.
+    assert 0.45 < models[0].effects_.responding["IFNGR1g2"] < 0.75
     assert found["act"] >= 26 and found["controls that act"] == 0
     assert found["within"] >= 0.9 and found["across"] <= 0.05 and found["loadings"] >= 0.8
 

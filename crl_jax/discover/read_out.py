@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -29,8 +29,8 @@ _MUCH_ERROR = 0.05
 def _compiled(function: Any, small: bool = False) -> Any:
     """A `small` problem takes less time to run unoptimised than to optimise."""
 
-    def keyed(*arguments: Any, **static: Any) -> Found:
-        return function(as_key(key_data(0)), *arguments, **static)
+    def keyed(key: Any, *arguments: Any, **static: Any) -> Found:
+        return function(as_key(key), *arguments, **static)
 
     program = jax.jit(keyed, static_argnames="guesses", compiler_options=compiler_options(small))
     return single_precision()(lambda *a, **static: jax.device_get(program(*a, **static)))
@@ -55,6 +55,7 @@ class ReadOut:
     """Reads the control and the interventions that act. A `Found` has those environments alone."""
 
     reading: Reading
+    seed: int = 0
 
     @cached_property
     def environments(self) -> np.ndarray:
@@ -121,7 +122,7 @@ class ReadOut:
             founders=rules.founders[filled],
             parts=rules.parts[filled][:, filled],
         )
-        read = _compiled(read_linear, seen.cov.size <= _SMALL)
+        read = partial(_compiled(read_linear, seen.cov.size <= _SMALL), key_data(self.seed))
         found = read(seen, self.error[filled], wide, 1)
         # Single targets leave nothing for another start to find.
         if (found.interventions.hits.sum(1) > 1).any():
@@ -147,7 +148,7 @@ class ReadOut:
         start = start._replace(error=start.unmixing @ self.error @ start.unmixing.T)
         # In the form that a result has, so that a second round needs no program of its own.
         start = start._replace(scm=flexible_form(start.scm))
-        arguments = h, self.moments, start, self.rules()
+        arguments = key_data(self.seed), h, self.moments, start, self.rules()
         return _compiled(read_flexible)(*arguments, guesses=self.guesses, known=known)
 
     def widest(self, start: Found) -> Found:

@@ -83,7 +83,6 @@ def result_of(task: Task, attempts: list[Attempt], choice: str) -> Result:
         agreements.append(mcc(latents, rival))
     if task.budget.refused:
         choice += " The search for a better model was ended at its limit of training."
-    trains = best.architecture.encoder != "factors"
     return Result(
         network=best.network,
         trained=best.trained,
@@ -99,7 +98,7 @@ def result_of(task: Task, attempts: list[Attempt], choice: str) -> Result:
         reach=find_reach(best.network, best.trained.params, structure.unmixing, np.vstack(held)),
         agreements=tuple(agreements),
         reading=best.reading,
-        diverged=(task.n_restarts - len(attempts)) * trains,
+        diverged=task.n_restarts - len(attempts),
     )
 
 

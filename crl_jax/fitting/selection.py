@@ -77,12 +77,14 @@ class Selection:
             return gain > ours.dimensions * ours.total_misfit - allowed
         milder = self._severity(rival) < self._severity(best) and not ours.suspect
         fits = milder or (theirs.suspect and ours.total_misfit < theirs.total_misfit / 2)
-        # A latent that is given up takes its symptoms with it.
-        return fits and gain >= -CLEAR * error * (rival.structure.d >= best.structure.d)
+        # A latent more or less hides symptoms, and must earn its place at the labels.
+        return fits and gain >= -CLEAR * error * (rival.structure.d == best.structure.d)
 
-    def _read(self, encoded: Encoded, read: Callable[[ReadOut], Found] = ReadOut.linear) -> Attempt:
+    def _read(
+        self, encoded: Encoded, read: Callable[[ReadOut], Found] = ReadOut.linear, seed: int = 0
+    ) -> Attempt:
         """Read a representation under the paper's model if that passes, and else by `read`."""
-        task, reader = self.task, ReadOut(encoded.seen)
+        task, reader = self.task, ReadOut(encoded.seen, seed)
         if task.noise is None and self.passes(narrow := attempt_of(task, encoded)):
             return narrow
         return attempt_of(task, encoded, Structural.of(encoded.reading, reader, read(reader)))
@@ -198,10 +200,13 @@ class Selection:
     def restarts(self) -> Steps[list[Attempt]]:
         """Take further starts the way that the best went. Return them all, the best first."""
         best, count, k = self.best, self.task.n_restarts - 1, self.best.architecture.latents
-        if not count or best.architecture.encoder == "factors":
+        if not count:
             return [best]
         self.task.budget.allow_restarts(count)
-        if best.wide and self.task.widens:
+        if best.architecture.encoder == "factors":
+            # A linear map has nothing to train, but the search for its SCM has random starts.
+            others = [self._read(best.encoded, seed=1 + seed) for seed in range(count)]
+        elif best.wide and self.task.widens:
             others = []
             for _ in range(count):
                 if encoded := (yield from self.runs.free(k, 0)):

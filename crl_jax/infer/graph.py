@@ -9,7 +9,7 @@ from jax import Array
 
 from crl_jax.infer.hits import Rules
 
-_PASSES, _RESAMPLES = 4, 20
+_PASSES, _RESAMPLES, _PRIOR_PAIRS = 4, 20, 3
 # Encoder error alone is significant in a large sample, so a score's error is at least the first.
 # Soft interventions give fainter scores, and a false edge there is mostly a true ancestor.
 _SMALLEST_ERROR, _SMALLEST_SOFT_ERROR, _LARGEST_BIAS = 0.034, 0.026, 0.06
@@ -73,7 +73,9 @@ def edge_thresholds(backward: Array, allowed: Array, rows: Array, rules: Rules) 
     pairs, nodes = both_hit.sum(), (rows > 0).sum()
     middle = jnp.sort(jnp.where(both_hit.T, jnp.abs(backward), jnp.inf).ravel())[pairs // 2]
     spread, chance = jnp.where(pairs > 0, 1.48 * middle, 0), (rows > 0) @ (1 / rows.clip(1)) / nodes
-    bias, rows = (spread**2 - chance).clip(0, _LARGEST_BIAS**2), rows.clip(1)
+    # The median of a few pairs is itself mostly chance.
+    bias = (spread**2 - chance).clip(0, _LARGEST_BIAS**2) * pairs / (pairs + _PRIOR_PAIRS)
+    rows = rows.clip(1)
     # With few rows the latents are uncertain too, which the scores' own errors leave out.
     least = jnp.where(rules.soft, _SMALLEST_SOFT_ERROR, _SMALLEST_ERROR)
     floor = jnp.maximum(least, 0.65 * least + 0.8 / jnp.sqrt(rows))

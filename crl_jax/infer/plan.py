@@ -137,7 +137,7 @@ def wider(usual: Plan) -> Plan:
     """A wider head lets the encoder stay bent, which weight decay favours and the labels do not."""
     hyper = usual.hyper._replace(
         weight_decay=0.3 * usual.hyper.weight_decay,
-        contrast_weight=1.5 * usual.hyper.contrast_weight,
+        contrast_weight=2.0 * usual.hyper.contrast_weight,
     )
     return usual._replace(hyper=hyper)
 

@@ -19,7 +19,7 @@ from crl_jax.infer.likelihood import Freedom, Setting, first_parameters, flexibl
 from crl_jax.infer.linear import STARTS, read_linear
 from crl_jax.infer.linear_start import overwrite, repair_model
 from crl_jax.infer.moments import Moments
-from crl_jax.infer.plan import Plan, Problem, hybrid_defaults, make_plan, repair
+from crl_jax.infer.plan import Plan, Problem, hybrid_defaults, make_plan, repair, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.infer.spec import Spec
 from crl_jax.methods.base import Params
@@ -85,6 +85,9 @@ class _Fitter:
         self.spec, self.seen, self.held = spec, x[:, ~out], x[:, out]
         problem = Problem(environments, environments * (n - count), (p,), k)
         self.plan = make_plan(spec.config, hybrid_defaults(problem), {}, problem)
+        self.wide_plan = wider(self.plan)
+        if spec.max_targets > 1:
+            self.plan = self.wide_plan
         body: Any = MLP((self.plan.hidden,)) if spec.encoder == "mlp" else spec.encoder
         networks = Encoder(body, k, skip=True), Decoder((p,), self.plan.decoder_hidden)
         self.method = (FreeHybrid if spec.max_targets > 1 else Hybrid)(*networks, environments - 1)
@@ -211,7 +214,7 @@ class _Fitter:
         state = train.init(keys[0], method, self.seen[:, :1], self.spec.config.optimizer)  # type: ignore[arg-type]
         head = head_of(first_parameters(found, setting), freedom, setting, 0 * freedom.hits)
         state = state._replace(params=best.params | {"head": head})
-        params = self.train(keys[1], state, method, self.plan) | {"head": best.params["head"]}
+        params = self.train(keys[1], state, method, self.wide_plan) | {"head": best.params["head"]}
         return self.read(keys[2], params, found)
 
 

@@ -147,7 +147,7 @@ def uncut(case: Case) -> Iterator[Finding]:
     elif (kept := closer.uncut > _UNCUT).any():
         yield Finding(
             DOUBTFUL,
-            f"The interventions on {listed([case.names[j] for j in np.flatnonzero(kept)])} may be "
+            f"The interventions on {listed([case.names[j] for j in np.flatnonzero(kept).tolist()])} may be "
             "pure shifts: they change no variance. Such a latent may have causes that are not "
             f"shown, and is then only what those do not explain. {_REMEDY}",
         )

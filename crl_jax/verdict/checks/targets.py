@@ -54,20 +54,24 @@ def few_controls(case: Case) -> Iterator[Finding]:
         )
 
 
+def _is_explained(case: Case, boundary: fold.Boundary) -> bool:
+    """Gaussian noise has no boundary, so an encoder must have stretched one.
+
+    A tail that was short already comes of curves, of sets of targets, or of shifts to one side.
+    """
+    found = case.evidence
+    if found.shaped or found.through_noise is not None:
+        return False
+    gaussian = found.all_rows and found.all_rows.skew and skew.ratio(case) < _SOME_SKEW
+    return bool(found.wider or gaussian) and boundary.depth > _AS_SHORT * boundary.encoded
+
+
 def _is_doubt(case: Case, boundary: fold.Boundary, score: float) -> bool:
     # Where nearly all latents have a law of their own, one has an edge that happens to stay.
     if case.evidence.shaped > max(0.75 * case.d, 2):
         return False
     if case.evidence.through_noise is not None:
         return score < _BOUNDARY
-    # Curves and sets of targets skew the latents themselves. Gaussian noise has no boundary, so
-    # there an encoder must have stretched one.
-    if (
-        case.evidence.wider
-        and not case.evidence.shaped
-        and boundary.depth > _AS_SHORT * boundary.encoded
-    ):
-        return False
     more_signs = case.may_hide_a_fold or skew.ratio(case) > _SOME_SKEW
     return score < (_HINT if more_signs else _BOUNDARY)
 
@@ -83,7 +87,8 @@ def lost_sign(case: Case) -> Iterator[Finding]:
         score = max(score, boundary.depth + 1.5 * boundary.moved)
     yield Finding(OK, None, {"tail_depth": score})
     one_sided = boundary.depth < _SHALLOW and boundary.opposite > boundary.depth + _LOPSIDED
-    if score < _HINT and boundary.encoded < _STRETCHED and one_sided:
+    short = score < _HINT and boundary.encoded < _STRETCHED
+    if short and one_sided and not _is_explained(case, boundary):
         where = (
             listed([case.names[boundary.latent]]) if boundary.latent >= 0 else "a context latent"
         )
