@@ -47,5 +47,5 @@ if __name__ == "__main__":
     flags.DEFINE_integer("cells", 500, "Per guide, on average.")
     flags.DEFINE_enum("tuning", "saturating", list(_TUNINGS), "How a gene follows its drive.")
     flags.DEFINE_enum("edges", "linear", ["linear", "curved"], "The mechanisms.")
-    flags.DEFINE_bool("curves", True, "With --nocurves, the nonlinear model is never tried.")
+    flags.DEFINE_bool("curves", True, "With --nocurves, mechanisms are taken to be linear.")
     launch(main)

@@ -144,10 +144,10 @@ def uncut(case: Case) -> Iterator[Finding]:
             "leave the latents tied to their causes, each latent here is only what its causes do "
             "not explain. If you know that they cut those ties, the latents are independent.",
         )
-    elif (kept := closer.uncut > _UNCUT).any():
+    elif kept := np.flatnonzero(closer.uncut > _UNCUT).tolist():
         yield Finding(
             DOUBTFUL,
-            f"The interventions on {listed([case.names[j] for j in np.flatnonzero(kept).tolist()])} may be "
+            f"The interventions on {listed([case.names[j] for j in kept])} may be "
             "pure shifts: they change no variance. Such a latent may have causes that are not "
             f"shown, and is then only what those do not explain. {_REMEDY}",
         )
