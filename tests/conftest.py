@@ -34,6 +34,7 @@ def pytest_collection_modifyitems(items):
     """Start with the longest files, so that the workers end together."""
     longest = [
         "test_wider_models",
+        "test_bench",
         "test_sweep",
         "test_estimator",
         "test_real_data",

@@ -66,11 +66,12 @@ def test_it_takes_over_where_genes_peak(model: CausalRepresentation, screen: Scr
 
 def test_samples_have_the_means_of_the_data(model: CausalRepresentation, screen: Screen) -> None:
     def measured(guide: str) -> np.ndarray:
-        """Samples have the control's batches, so the data is weighted to those."""
+        """Samples have the control's batches and depth, so the data is brought to those."""
         lanes, sizes = np.unique(screen.batch[screen.guide == CONTROL], return_counts=True)
         rows = [(screen.guide == guide) & (screen.batch == lane) for lane in lanes]
         means = [screen.counts[own].mean(0) for own in rows]
-        return np.log(np.average(means, 0, sizes) + 0.1)
+        mean, depth = np.average(means, 0, sizes), screen.counts[screen.guide == CONTROL].mean(0)
+        return np.log(mean * depth.sum() / mean.sum() + 0.1)
 
     def drawn(guide: str) -> np.ndarray:
         return np.log(np.asarray(model.sample(4000, [guide], random_state=0)).mean(0) + 0.1)
@@ -96,7 +97,7 @@ def test_it_is_saved_and_pickled(
 
 
 def test_the_linear_model_stays_if_training_diverges(screen: Screen, model) -> None:
-    linear = fit(screen, replace(CONFIG, learning_rate=1e4))
+    linear = fit(screen, replace(CONFIG, learning_rate=1e4), mechanisms="linear")
     assert linear.diagnostics_.model.startswith("A linear model")
     assert "diverged" in linear.diagnostics_.model
     assert mcc(linear, screen) < mcc(model, screen) - 0.05
@@ -110,7 +111,7 @@ def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
         return optax.adam(rate, b2=0.95)
 
     hooks = {"optimizer": adam, "callback": lambda step, _: steps.append(step)}
-    model = fit(screen, replace(CONFIG, learning_rate=1e-7, **hooks))
+    model = fit(screen, replace(CONFIG, learning_rate=1e-7, **hooks), mechanisms="linear")
     assert any(isinstance(rate, jax.Array) for rate in rates)
     assert steps[:8] == list(range(200, 1601, 200))
     assert model.diagnostics_.model.startswith("A linear model")

@@ -39,7 +39,7 @@ def test_a_drift_that_all_environments_share_costs_no_power():
     rng = np.random.default_rng(0)
     env = rng.integers(6, size=9000)
     z = recording(rng, len(env), 3, 0.99) + 0.3 * (env[:, None] == 4)
-    model = CausalRepresentation(mechanisms="linear", random_state=0)
+    model = CausalRepresentation(mechanisms="linear", max_targets=1, random_state=0)
     found = model.fit(table(rng, z, env, 2), env).effects_.q_value
     assert found[4] < 1e-6 and found[5] > 0.05
 

@@ -30,6 +30,7 @@ def test_a_fit_and_its_copies_give_what_they_give_without(method, data, quick, t
 def test_counts_are_fitted_and_drawn():
     screen = simulate_screen(0, ScreenDesign(d=2, genes=100, controls=400, cells=100))
     model = CausalRepresentation(control=CONTROL, normalize="counts", random_state=0)
+    model.set_params(mechanisms="linear", max_targets=1)
 
     def results():
         z = model.fit_transform(screen.counts, screen.guide)

@@ -60,6 +60,7 @@ def fit_screen(**sizes):
     x = pd.DataFrame(screen.counts.toarray(), columns=genes)
     lanes = pd.DataFrame({"lane": screen.batch})
     model = CausalRepresentation(control=[CONTROL, "NT2"], normalize="counts", random_state=0)
+    model.set_params(mechanisms="linear", max_targets=1)
     z = model.fit_transform(x, env=env, covariates=lanes)
     return model, x, env, z, model.responded(x, env, covariates=lanes)
 

@@ -17,7 +17,7 @@ from crl_jax.simulate import Design, simulate
 
 def attempt(misfit=0.001, contrast=1.0, *, k=3, d=3, error=0.01, missing=0):
     evidence = SimpleNamespace(
-        misfit=misfit,
+        total_misfit=misfit,
         suspect=misfit > 0.005,
         reconstruction=error,
         dimensions=k,

@@ -142,16 +142,15 @@ class ReadOut:
     def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
         """Go on from `start` to curves and laws, as `read_flexible` does."""
         groups, rng = [self.reading.groups[e] for e in self.environments], np.random.default_rng(0)
-        start = start.orderless or start
         shape = _FLEXIBLE_ROWS // len(groups), len(start.origin)
         h = np.array([np.resize(rng.permutation(own), shape) for own in groups], np.float32)
         start = start._replace(error=start.unmixing @ self.error @ start.unmixing.T)
         # In the form that a result has, so that a second round needs no program of its own.
-        start = start._replace(scm=flexible_form(start.scm))
+        start = start._replace(scm=flexible_form(start.scm), orderless=None)
         arguments = key_data(self.seed), h, self.moments, start, self.rules()
         return _compiled(read_flexible)(*arguments, guesses=self.guesses, known=known)
 
     def widest(self, start: Found) -> Found:
-        """Go on from a linear `start`. Curves pass for hits there, so single ones are tried too."""
-        starts = [start, self.linear(1)] if self.has_sets(start) else [start]
-        return _cheapest(map(self.flexible, starts))
+        """Go on from a linear `start`, whose order and further targets may come of curves."""
+        single = self.linear(1) if self.has_sets(start) else start
+        return _cheapest(map(self.flexible, (start, single.orderless or single)))

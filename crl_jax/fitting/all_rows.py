@@ -80,7 +80,7 @@ def with_all_rows(task: Task, attempt: Attempt, final: Structure) -> Evidence:
     )
     if final.identified == "graph" and structure.backward is not None and not clamped:
         # A threshold that the user chose says nothing of the error.
-        bound = np.maximum(structure.thresholds, _LEAST_BOUND)
+        bound = np.maximum(structure.thresholds, _LEAST_BOUND) * found.leeway**0.5
         kept = uncut.measure(clean, found.rows, final.target_matrix, final.adjacency != 0)
         closer = closer._replace(backward=np.abs(structure.backward) / bound[:, None], uncut=kept)
     blurred = found.blurred & final.crosstalk.blurred[final.targets]

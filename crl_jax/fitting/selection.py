@@ -9,7 +9,7 @@ from functools import partial
 
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.fitting.attempt import Attempt, attempt_of
-from crl_jax.fitting.comparison import CLEAR, paired_gain
+from crl_jax.fitting.comparison import CLEAR, SPARE, paired_gain
 from crl_jax.fitting.encoding import Encoded
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.search import Search, is_mostly_noise
@@ -217,6 +217,9 @@ class Selection:
         for place, other in enumerate(others if best.wide and best.wide.is_flexible else ()):
             others[place] = (yield from self._refined(other)) or other
         alike = [one for one in others if one.evidence.wider == best.evidence.wider]
+        if best.architecture.encoder == "factors":
+            # These often differ by rounding alone, which must not decide.
+            alike = [one for one in alike if paired_gain(one, best)[0] > SPARE]
         # Restarts get no repairs, so one that would need them must not displace a sound fit.
         first = min([best, *alike], key=lambda one: (one.evidence.suspect, self._usual.cost(one)))
         return [first, *(one for one in (best, *others) if one is not first)]

@@ -119,7 +119,8 @@ class WideRuns:
             k = int(np.clip(k, min(least, most), most))
             if (found := (yield from self.free(k, start))) is None:
                 break
-            if found.missing or (enough and best and _loses(found, best)):
+            roomy = best if enough else self.first if k < len(signal) else None
+            if found.missing or (roomy and _loses(found, roomy)):
                 best, least, k = best if enough else found, k + 1, k + max(found.missing, 1)
             else:
                 best, most, enough, signal = found, k - 1, True, signal_of(found)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from crl_jax.infer.hits import Rules
+from crl_jax.infer.moments import apply
 
 _PASSES, _RESAMPLES, _PRIOR_PAIRS = 4, 20, 3
 # Encoder error alone is significant in a large sample, so a score's error is at least the first.
@@ -103,6 +104,13 @@ def _eliminate(weights: Array, error: Array, parents: Array, threshold: Array) -
     return jax.lax.fori_loop(0, len(weights), drop, (weights, error, parents, 0 * weights))[-1]
 
 
+def _covariances(grams: Array, parents: Array) -> Array:
+    """Invert each of `grams` (k, k, k) among its `parents` (k, k). The rest is the identity."""
+    grams = jnp.where(parents[:, :, None] & parents[:, None], grams, 0)
+    ridge = jnp.where(parents, 1e-5 * grams.diagonal(0, 1, 2) + 1e-9, 1)
+    return jnp.linalg.inv(grams + jnp.eye(len(grams)) * ridge[:, None])
+
+
 def find_edges(
     weights: Array, grams: Array, rows: Array, allowed: Array, thresholds: Array
 ) -> Edges:
@@ -113,15 +121,20 @@ def find_edges(
         grams: (k, k, k), for each effect the covariance of what its `weights` multiply.
         rows: (k,), what each effect's estimates are worth.
     """
-    k, parents = len(weights), allowed.T
-    grams = jnp.where(parents[:, :, None] & parents[:, None], grams, 0)
-    grams += jnp.eye(k) * jnp.where(parents, 1e-5 * grams.diagonal(0, 1, 2) + 1e-9, 1)[:, None]
-    errors = jnp.linalg.inv(grams)
+    k, context, weights = len(weights), rows <= 0, (weights * allowed).T
+    # Context has no preferred axes, so a node depends on all of it or on none.
+    latents, pull = allowed.T & ~context, apply(grams, weights)
+    narrow = apply(_covariances(grams, latents), pull * latents)
+    joint = jnp.sqrt(((weights - narrow) * pull).sum(1).clip(0) / (0.7 + 0.3 * context.sum()))
+    tied = (joint > thresholds)[:, None] & allowed.T & context
+    errors = _covariances(grams, latents | tied)
+    weights = jnp.where(tied.any(1, keepdims=True), weights, narrow)
     # The same draws serve every fit, and the first is the estimate itself.
     draws = np.random.default_rng(0).standard_normal((k, 1 + _RESAMPLES, k), np.float32)
     draws[:, 0] = 0
     moves = draws @ jnp.linalg.cholesky(errors).mT * jax.lax.rsqrt(rows.clip(1))[:, None, None]
     each_draw = jax.vmap(_eliminate, (0, None, None, None))
-    scores = jax.vmap(each_draw)(weights.T[:, None] + moves, errors, parents, thresholds)
+    scores = jax.vmap(each_draw)(weights[:, None] + moves, errors, latents, thresholds)
+    scores = jnp.where(tied[:, None], joint[:, None, None], scores)
     stability = (scores[:, 1:] > thresholds[:, None, None]).mean(1)
     return Edges(scores[:, 0].T, thresholds, stability.T)

@@ -82,8 +82,7 @@ class _Surface:
         return ranked, np.cumsum(np.diff(ranked, prepend=ranked[0]) * speed)
 
     def _depth(self, w: np.ndarray) -> float:
-        """Saturation shortens only the decoded tail, and a fold the encoded one too."""
-        return sum(map(_depth, self.profile(w)))
+        return _depth(self.profile(w)[1])
 
     def _turned(self, w: np.ndarray, steps: Sequence[float]) -> np.ndarray:
         least, eye = self._depth(w), np.eye(len(w))
