@@ -35,8 +35,8 @@ _PHASES = {
     ],
     "encoding": ["crl_jax.fitting.task.Task.encode"],
     "read-out": [
-        "crl_jax.latents.LinearGaussian.fit",
-        "crl_jax.fitting.pipeline._across_restarts",
+        "crl_jax.discover.read_out.ReadOut.linear",
+        "crl_jax.discover.read_out.ReadOut.structure",
     ],
     "summary": ["crl_jax.fitting.pipeline.assemble"],
 }

@@ -14,6 +14,9 @@ from crl_jax.support.arguments import check_choice, check_integer, check_number,
 
 # Stands in a file for an optimiser that has no name in optax.
 OWN_OPTIMIZER = "own"
+_OF_TRAINING = (
+    "steps", "epochs", "batch_size", "hidden", "decoder_hidden", *Hyper._fields[:5], "optimizer",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +104,11 @@ class Config:
             object.__setattr__(self, "weights", dict(self.weights))
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function (step, values), not {self.callback!r}.")
+
+    @property
+    def training(self) -> list[str]:
+        """The fields that are set, among those that only a training has a use for."""
+        return [name for name in _OF_TRAINING if getattr(self, name) is not None]
 
     def plain(self) -> dict[str, Any]:
         """Return the fields without functions. An optimiser stands by its name, if there is one."""

@@ -19,10 +19,10 @@ from crl_jax.data.names import are_text
 from crl_jax.fitting.pipeline import fit_steps
 from crl_jax.fitting.prepare import prepare, seed_of
 from crl_jax.fitting.scheduler import Steps, run_alone
-from crl_jax.model import pickles
 from crl_jax.model.generative import Model
 from crl_jax.model.pure import Transform
 from crl_jax.recipes import Recipe, find_recipe
+from crl_jax.store import pickles
 from crl_jax.support.arguments import check_integer
 
 if TYPE_CHECKING:
@@ -352,7 +352,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and the arguments it was fitted with, atomically. `load` reads it."""
-        from crl_jax.model.file import write_model
+        from crl_jax.store.file import write_model
 
         write_model(path, self._model)
 
@@ -384,7 +384,7 @@ def load(
         method: The recipe that it was fitted with, if it was not a built-in one.
         encoder: The Flax module or `Pretrained` that it was fitted with, if any.
     """
-    from crl_jax.model.file import read_model
+    from crl_jax.store.file import read_model
 
     model = read_model(path, method, encoder)
     return CausalRepresentation(**model.arguments)._adopt(model)

@@ -57,7 +57,7 @@ def score(model: CausalRepresentation, data: Dataset, figure: Path | None = None
 
         save_comparison(figure, data.test.z, z, data.adjacency, model.adjacency_)
     return scores.score(model, z, data._replace(soft=False)) | {
-        "wider": list(getattr(model._model.latents, "departures", ())),
+        "wider": list(getattr(model._model.structure.density, "departures", ())),
         "identified": model.diagnostics_.identified,
         "checks": model.diagnostics_.checks,
     }

@@ -11,9 +11,8 @@ from scipy import sparse
 
 from crl_jax import load
 from crl_jax.data.fences import Fences
-from crl_jax.fitting import checkpoint, checkpoint_folder, feed, trainer
+from crl_jax.fitting import checkpoint, checkpoint_folder, feed, networks, trainer
 from crl_jax.fitting.prepare import prepare
-from crl_jax.fitting.search import Search
 from crl_jax.observations.continuous import Continuous
 from crl_jax.recipes import RECIPES
 
@@ -89,7 +88,7 @@ def test_every_input_has_a_part_in_the_folders_name(form, quick, tmp_path):
         more = given | changes
         arguments = quick(normalize=normalize).get_params()
         task = prepare(form(more.pop("X")), more.pop("env"), arguments, **more)
-        return checkpoint_folder.find_folder(tmp_path, *next(Search(task).train(3)), None)
+        return checkpoint_folder.find_folder(tmp_path, *next(networks.train(task, 3)), None)
 
     folders = [folder(), folder(size=None), folder("log", size=None), folder(None, size=None)]
     for name, values in given.items():
@@ -110,7 +109,7 @@ def test_the_data_is_digested_once_a_fit(data, quick, tmp_path, monkeypatch):
 
 def test_an_edit_to_an_own_start_starts_afresh_and_its_rounding_does_not(data, quick, tmp_path):
     task = prepare(*data.table(), quick().get_params())
-    run = replace(*next(Search(task).train(3)), own_code=True)
+    run = replace(*next(networks.train(task, 3)), own_code=True)
     start = run.first_state().params
     (progress := checkpoint_folder.find_folder(tmp_path, run, start) / "progress.npz").touch()
     for change, kept in ((1e-6, True), (1e-2, False)):
@@ -120,7 +119,7 @@ def test_an_edit_to_an_own_start_starts_afresh_and_its_rounding_does_not(data, q
 
 def test_runs_saved_alone_go_on_in_a_batch_and_back(data, quick, tmp_path, saves):
     task = prepare(*data.table(), quick(400, {"checkpoint_dir": tmp_path}).get_params())
-    runs = next(Search(task).train(3, runs=3))
+    runs = next(networks.train(task, 3, count=3))
     (alone,) = trainer.train_batch(runs[1:2], 1, 1)
     together = trainer.train_batch(runs, 1, 3)
     again = [trainer.train_batch([run], 1, 1)[0] for run in runs]
@@ -178,7 +177,7 @@ def test_an_edit_to_an_own_loss_starts_afresh(data, quick):
             return ((batch.mean((0, 1)) - np.full(12, target)) ** 2).sum()
 
         model = quick(method=RECIPES["hybrid"].with_term("own_weight", term, 1.0))
-        runs = next(Search(prepare(*data.table(), model.get_params())).train(3))
+        runs = next(networks.train(prepare(*data.table(), model.get_params()), 3))
         shapes = runs[0].network.parameter_shapes
         zeros = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes)
         return checkpoint_folder._code(runs[0], zeros)

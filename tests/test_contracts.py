@@ -1,4 +1,4 @@
-"""What every observation model, latent model and recipe promises. A table's entry gets it all."""
+"""What every observation model, read-out and recipe promises. A table's entry gets it all."""
 
 import ast
 import json
@@ -16,20 +16,19 @@ from crl_jax import Config, load, metrics
 from crl_jax.data.environments import index_environments
 from crl_jax.data.source import Source
 from crl_jax.discover import Moments
-from crl_jax.discover.structure import without_effects
-from crl_jax.latents import LATENTS
-from crl_jax.latents.linear_gaussian import LinearGaussian
+from crl_jax.discover.given import resampled_stability
+from crl_jax.discover.read_out import ReadOut
 from crl_jax.observations import OBSERVATIONS, choose_observation
 from crl_jax.observations.log import Log
 from crl_jax.recipes import RECIPES, Reading
+from crl_jax.store import latents
 from experiments import own_method
 
 ROOT = Path(__file__).parent.parent
-READ = RECIPES["hybrid"].read
 
 
-def through_json(part):
-    """Return `part` rebuilt from its record, which may hold nothing but arrays and JSON."""
+def through_json(record):
+    """Return a copy of `record`, which may hold nothing but arrays and JSON."""
     arrays = []
 
     def set_aside(value):
@@ -37,10 +36,8 @@ def through_json(part):
         arrays.append(value)
         return {"$": len(arrays) - 1}
 
-    text = json.dumps(part.record(), default=set_aside)
-    return type(part).from_record(
-        json.loads(text, object_hook=lambda d: arrays[d["$"]] if "$" in d else d)
-    )
+    text = json.dumps(record, default=set_aside)
+    return json.loads(text, object_hook=lambda d: arrays[d["$"]] if "$" in d else d)
 
 
 @pytest.mark.parametrize("model", OBSERVATIONS.values(), ids=OBSERVATIONS)
@@ -57,45 +54,48 @@ def test_an_observation_model(model):
     np.testing.assert_array_equal(found.forward(rows[5:6]), x[5:6])
     np.testing.assert_allclose(found.inverse(x), rows, rtol=1e-4)
     assert metrics.mcc(rows.reshape(300, -1), found.scores(rows).reshape(300, -1)) > 0.99
-    stored = through_json(found)
+    stored = model.from_record(through_json(found.record()))
     np.testing.assert_array_equal(stored.forward(rows), x)
     np.testing.assert_array_equal(stored.inverse(x), found.inverse(x))
     assert choose_observation(model.normalize, model.takes_images).normalize == model.normalize
 
 
-@pytest.mark.parametrize("model", LATENTS.values(), ids=LATENTS)
-def test_a_latent_model(model):
-    truth, z, h = mixed_latents(0, d=4)
-    reading, rng = Reading(h, Moments.of(h)), np.random.default_rng(0)
-    found = model.fit(reading, READ)
-    graph = found.structure.adjacency
-    scores = metrics.evaluate(z[0], found.structure.latents(h[0]), truth.adjacency, graph, graph, 8)
-    assert scores["mcc"] > 0.99 and scores["shd"] == 0
-    np.testing.assert_allclose(found.stability(reading, READ, 0), graph != 0, atol=0.1)
+def read_flexibly(reading):
+    reader = ReadOut(reading)
+    return reader.structure(reader.widest(reader.linear()))
 
-    refitted = found.refit(reading.of_rows(h[:, :5000]), READ)
+
+@pytest.mark.parametrize("read", [RECIPES["hybrid"].read, read_flexibly])
+def test_a_read_out_and_its_density(read):
+    truth, z, h = mixed_latents(0, d=4, n=20_000)
+    found, rng = read(Reading(h[:, :10_000], Moments.of(h[:, :10_000]))), np.random.default_rng(0)
+    graph, density = found.adjacency, found.density
+    scores = metrics.evaluate(z[0], found.latents(h[0]), truth.adjacency, graph, graph, 8)
+    assert scores["mcc"] > 0.99 and scores["shd"] == 0
+    np.testing.assert_allclose(found.stability, graph != 0, atol=0.1)
+
     for e in range(5):
-        drawn = found.sample(rng, 20_000, [e - 1] if e else [])
+        drawn = density.sample(rng, 20_000, [e - 1] if e else [])
         np.testing.assert_allclose(
             drawn.mean(0) / h[0].std(0), h[e].mean(0) / h[0].std(0), atol=0.06
         )
-        for noise in (found.explain(drawn, e)[1], refitted.explain(h[e, 5000:], e)[1]):
+        for rows in (drawn, h[e, 10_000:]):
+            noise = density.explain(rows, e)[1]
             np.testing.assert_allclose(noise.T @ noise / len(noise), np.eye(4), atol=0.1)
         if e:
             # Bayes' rule: the posterior of equally likely environments averages to a half.
-            odds = found.log_odds(np.vstack([drawn, found.sample(rng, 20_000, [])]))[:, e - 1]
+            odds = found.log_odds(np.vstack([drawn, density.sample(rng, 20_000, [])]))[:, e - 1]
             posterior = np.exp(odds - logsumexp([odds, 0 * odds], axis=0))
             assert posterior.mean() == pytest.approx(0.5, abs=0.01) and posterior.std() > 0.2
-    moved = found.refit(reading.of_rows(h + h[0].std(0)), READ)
-    assert np.abs(moved.explain(h[0], 0)[1].mean(0)).max() > 0.3
+    assert np.abs(density.explain(h[0] + h[0].std(0), 0)[1].mean(0)).max() > 0.3
 
-    stored = through_json(found)
+    stored = latents.from_record(through_json(latents.to_record(found)))
     np.testing.assert_array_equal(stored.log_odds(h[0]), found.log_odds(h[0]))
-    np.testing.assert_array_equal(stored.structure.latents(h[0]), found.structure.latents(h[0]))
+    np.testing.assert_array_equal(stored.latents(h[0]), found.latents(h[0]))
     np.testing.assert_array_equal(
-        *(m.sample(np.random.default_rng(1), 5, [0, 2]) for m in (stored, found))
+        *(m.density.sample(np.random.default_rng(1), 5, [0, 2]) for m in (stored, found))
     )
-    assert not found.with_structure(without_effects(found.structure)).log_odds(h[0]).any()
+    assert not found.without_effects().log_odds(h[0]).any()
 
 
 @pytest.mark.parametrize("recipe", [*RECIPES.values(), own_method.recipe], ids=lambda r: r.name)
@@ -155,9 +155,9 @@ def test_a_baselines_edges_are_as_stable_as_its_own_rule_makes_them(name, thresh
     head = {"params": {"mechanisms": {"weights": truth.adjacency[np.ix_(nodes, nodes)].T}}}
     h, read = z[..., nodes], RECIPES[name].read
     reading = Reading(h, Moments.of(h), {"head": head}, config=Config(edge_threshold=threshold))
-    found = LinearGaussian.fit(reading, read)
-    assert (found.structure.adjacency != 0).sum() == stable
-    shares, edges = found.stability(reading, read, 0), found.structure.adjacency != 0
+    found = read(reading)
+    assert (found.adjacency != 0).sum() == stable
+    shares, edges = resampled_stability(found, reading, read, 0), found.adjacency != 0
     np.testing.assert_array_equal(shares > 0.5, edges)
     # The linear method may find another order in a resample, but it keeps the same pairs.
     np.testing.assert_allclose(shares + shares.T, edges | edges.T)
@@ -167,20 +167,13 @@ def test_a_line_in_a_table_is_all_that_a_new_model_needs(data, quick, tmp_path, 
     class Logarithm(Log):
         normalize = "logarithm"
 
-    class Doubled(LinearGaussian):
-        def log_odds(self, h):
-            return 2 * super().log_odds(h)
-
     monkeypatch.setitem(OBSERVATIONS, "logarithm", Logarithm)
-    monkeypatch.setitem(LATENTS, "doubled", Doubled)
     monkeypatch.setitem(RECIPES, "free_gaussians", own_method.recipe)
     (x, env), path = data.table(), tmp_path / "model"
-    new = quick(method="free_gaussians", normalize="logarithm", mechanisms="doubled").fit(
-        x + 1, env
-    )
+    new = quick(method="free_gaussians", normalize="logarithm").fit(x + 1, env)
     old = quick(method=own_method.recipe, normalize="log").fit(x + 1, env)
     new.save(path)
-    np.testing.assert_allclose(load(path).log_odds(x + 1), 2 * old.log_odds(x + 1))
+    np.testing.assert_allclose(load(path).log_odds(x + 1), old.log_odds(x + 1))
 
 
 def test_no_code_branches_on_a_methods_name():

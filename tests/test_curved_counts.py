@@ -122,4 +122,7 @@ def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
 def test_nothing_is_trained_on_a_straight_screen(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(scheduler, "train_batch", lambda *_: pytest.fail("It trained."))
     screen = simulate_screen(0, replace(DESIGN, tuning="saturating"))
-    assert "nonlinear" not in fit(screen).diagnostics_.model
+    assert "nonlinear" not in fit(screen, Config()).diagnostics_.model
+    # Settings of a training are a request for one.
+    with pytest.raises(pytest.fail.Exception, match="It trained"):
+        fit(screen, Config(steps=200))

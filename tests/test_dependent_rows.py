@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 from crl_jax import CausalRepresentation
-from crl_jax.discover.dependence import inflation
+from crl_jax.analysis.dependence import inflation
 
 
 def recording(rng, n, k, memory):

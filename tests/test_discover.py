@@ -5,11 +5,12 @@ from scipy.stats import multivariate_normal
 from worlds import gaussians, mixed_latents, truth_of
 
 from crl_jax import Config, metrics
+from crl_jax.analysis import effects
+from crl_jax.analysis.changes import Changes
 from crl_jax.data.environments import index_environments
-from crl_jax.discover import Moments, crosstalk, effects, read_structure
+from crl_jax.discover import Moments, crosstalk, read_structure
 from crl_jax.discover.graph import ancestors, forward_pairs, strongest_dag
 from crl_jax.discover.mechanisms import Mechanisms
-from crl_jax.discover.stability import stability_of_tested_edges
 from crl_jax.infer.error import signal_share
 from crl_jax.infer.goodness import misfit, negentropy
 from crl_jax.recipes import RECIPES, Reading
@@ -50,7 +51,7 @@ def test_weights_are_in_standard_units_and_true_edges_are_stable():
     scale = z[0].std(0)[nodes] * np.sign(truth.scms.mean[1 + np.arange(6), nodes])
     expected = np.asarray(truth.adjacency)[np.ix_(nodes, nodes)] * scale[:, None] / scale
     np.testing.assert_allclose(found.adjacency, expected, atol=0.06)
-    np.testing.assert_allclose(stability_of_tested_edges(found, h, 0), expected != 0, atol=0.1)
+    np.testing.assert_allclose(found.stability, expected != 0, atol=0.1)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -87,7 +88,7 @@ def test_noisy_sensors_blur_latents_and_claim_no_edges(contrast, monkeypatch):
     corrected = metrics.mcc(true, found.latents(flat))
     assert corrected > metrics.mcc(true, flat @ found.unmixing.T)
     # The rival that counts is what the read-out gives when it sees no overlap.
-    monkeypatch.setattr(crosstalk, "overlapping", lambda directions, chance: np.zeros(2, bool))
+    monkeypatch.setattr(crosstalk, "overlapping", lambda *_: np.zeros(2, bool))
     assert corrected > metrics.mcc(true, read_structure(Moments.of(h)).latents(flat)) + 0.02
     np.testing.assert_allclose(found.latents(h[0]).std(0), 1)
 
@@ -96,18 +97,21 @@ def test_an_overlap_takes_the_edges_at_its_latents_and_no_others(monkeypatch):
     """Pure shifts, as above, have no edges to lose."""
     moments = Moments.of(mixed_latents(0, d=5)[2])
     clear, blurred = read_structure(moments), np.arange(5) < 2
-    monkeypatch.setattr(crosstalk, "overlapping", lambda directions, chance: blurred)
+    monkeypatch.setattr(crosstalk, "overlapping", lambda *_: blurred)
     expected = (clear.adjacency != 0) & np.outer(~blurred, ~blurred)
     assert 0 < expected.sum() < (clear.adjacency != 0).sum()
     np.testing.assert_array_equal(read_structure(moments).adjacency != 0, expected)
 
 
 def test_many_faint_overlaps_do_not_add_up_but_a_few_strong_ones_do():
-    def blurred(d, *cosines, among=2, chance=0.0):
+    def blurred(d, *cosines, among=2, chance=0.0, known=False):
         gram = np.full((d, d), cosines[0])
         gram[:among, :among] = cosines[-1]
         np.fill_diagonal(gram, 1)
-        found = crosstalk.overlapping(np.linalg.cholesky(gram), np.full(d, chance))
+        directions = np.linalg.cholesky(gram)
+        found = crosstalk.overlapping(
+            directions, np.full(d, chance), np.eye(d) if known else directions
+        )
         return np.flatnonzero(found).tolist()
 
     assert blurred(100, 0.1) == []  # Over all others, the squares would sum to 0.99.
@@ -115,6 +119,23 @@ def test_many_faint_overlaps_do_not_add_up_but_a_few_strong_ones_do():
     assert blurred(5, 0.0, 0.5) == []
     assert blurred(5, 0.0, 0.5, among=4) == [0, 1, 2, 3]
     assert blurred(5, 0.0, 0.65, chance=0.1) == []
+    # Error that the model knows of is read through, unless it confuses a pair.
+    assert blurred(5, 0.0, 0.5, among=4, known=True) == []
+    assert blurred(5, 0.0, 0.65, known=True) == [0, 1]
+
+
+@pytest.mark.parametrize("settings", [{}, NO_SHIFT])
+def test_an_interventions_own_direction_explains_all_that_it_changes(settings):
+    changes = Changes(Moments.of(mixed_latents(0, d=5, **settings)[2]).whitened())
+    np.testing.assert_allclose(changes.gains.max(0), changes.divergence, atol=0.01)
+
+
+def test_interventions_whose_shifts_differ_keep_latents_of_their_own():
+    rng, shifts = np.random.default_rng(0), np.vstack([np.zeros(3), 3 * np.eye(3)[[0, 0, 1, 1]]])
+    z = rng.normal(size=(5, 5000, 3)) + shifts[:, None]
+    h = z @ np.array([[1, 0.15, 0], [1, -0.15, 0], [0, 0, 1]]) + 0.5 * rng.normal(size=z.shape)
+    found = read_structure(Moments.of(h))
+    assert found.targets.tolist() == [0, 0, 1, 1] and found.crosstalk.blurred.all()
 
 
 @pytest.mark.parametrize("kind", ["perfect", "imperfect", "shift"])
@@ -211,8 +232,16 @@ def test_the_share_of_signal_denoises_a_linear_code_as_well_as_the_truth_can(see
     np.testing.assert_allclose(share, np.linalg.lstsq(h, z, rcond=None)[0], atol=0.03)
 
 
-def test_error_in_the_latents_raises_the_edge_threshold():
-    moments = Moments.of(mixed_latents(0, d=5)[2])
-    clean, noisy = (read_structure(moments, signal=share * np.eye(5)) for share in (1.0, 0.9))
-    np.testing.assert_allclose(clean.thresholds, read_structure(moments).thresholds)
-    np.testing.assert_allclose(noisy.thresholds, clean.thresholds + 0.1)
+def test_known_error_in_the_latents_makes_no_edges():
+    truth, z, _ = mixed_latents(0, d=5, degree=1.0)
+    h = z + 0.7 * np.random.default_rng(1).normal(size=z.shape)
+    whitener = (moments := Moments.of(h)).whitener()
+    told = read_structure(moments, signal=np.eye(5) - 0.7**2 * whitener @ whitener)
+    assert score(truth, z, h, told)["shd"] == 0 < score(truth, z, h, read_structure(moments))["shd"]
+
+
+def test_without_a_refit_the_graph_stays_and_the_latents_differ():
+    moments = Moments.of(mixed_latents(0, d=5, n=500)[2])
+    usual, first = (read_structure(moments, refine=refine) for refine in (True, False))
+    np.testing.assert_array_equal(usual.adjacency, first.adjacency)
+    assert 1e-3 < np.abs(usual.unmixing @ np.linalg.inv(first.unmixing) - np.eye(5)).max() < 0.3

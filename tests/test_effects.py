@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from crl_jax.analysis import effects
+from crl_jax.analysis.factors import find_factors
+from crl_jax.analysis.responders import find_responses
 from crl_jax.data.environments import index_environments
-from crl_jax.discover import effects
-from crl_jax.discover.factors import find_factors
-from crl_jax.discover.responders import find_responses
 
 
 @pytest.mark.parametrize("law", ["standard_normal", "standard_exponential", "lognormal"])

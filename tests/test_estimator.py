@@ -11,10 +11,11 @@ from sklearn.pipeline import make_pipeline
 
 from crl_jax import CausalRepresentation, Config, DivergenceError, load, metrics, train
 from crl_jax.discover.graph import ancestors
-from crl_jax.fitting.attempt import examine
+from crl_jax.fitting import networks
+from crl_jax.fitting.attempt import attempt_of
+from crl_jax.fitting.encoding import encode
 from crl_jax.fitting.prepare import prepare
 from crl_jax.fitting.scheduler import run_alone
-from crl_jax.fitting.search import Search
 from crl_jax.model.reach import Reach, draw_within_reach
 from crl_jax.simulate import Design, intervene, sample_latents, simulate
 
@@ -234,13 +235,15 @@ def test_imperfect_interventions_give_ancestors_weighted_alike_by_every_method(q
 def test_the_mechanisms_that_are_tested_have_seen_no_held_out_row(data, quick):
     """If they had, moving held-out rows would move the mechanisms after them."""
     task = prepare(*data.table(), quick(600).get_params())
-    (attempt,) = run_alone(Search(task).train(3))
-    seen, held = task.split(task.encode(attempt.network, attempt.trained.params))
+    (first,) = run_alone(networks.train(task, 3))
+    seen, held = task.split(task.encode(first.network, first.trained.params))
     # Half of the first intervention's rows now lie a standard deviation off, all held out.
-    noise = attempt.structure.mechanisms.equations([0])[0]
+    probe = seen[1][:200]
+    terms = attempt_of(task, first).structure.density.explain(probe, 1)[1]
+    noise = np.linalg.lstsq(probe - probe.mean(0), terms)[0].T
     seen[1], held[1] = seen[1][:900], seen[1][900:] + np.linalg.inv(noise)[:, 0]
     object.__setattr__(task, "split", lambda *_: (seen, held))
-    misfit = examine(task, attempt.network, attempt.trained).evidence.misfit[1]
+    misfit = attempt_of(task, encode(task, first.network, first.trained)).evidence.misfit[1]
     assert misfit == pytest.approx(0.75 / 3, rel=0.25)
 
 

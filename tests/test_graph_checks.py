@@ -6,8 +6,8 @@ from worlds import mixed_latents
 
 from crl_jax import CausalRepresentation
 from crl_jax.bench.outside import COLOURS, SENSORS
+from crl_jax.discover import read_structure
 from crl_jax.discover.graph import ancestors
-from crl_jax.discover.structure import read_structure
 from crl_jax.infer.moments import Moments
 from crl_jax.verdict.measures import uncut
 

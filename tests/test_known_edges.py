@@ -60,10 +60,11 @@ def test_an_edge_of_the_data_gives_way_where_a_required_one_closes_a_cycle(chain
     assert (rank[causes] < rank[effects]).all()
 
 
-def test_a_wider_model_samples_without_a_forbidden_edge(chain):
+@pytest.mark.parametrize("mechanisms", ["linear", "nonlinear"])
+def test_the_model_samples_without_a_forbidden_edge(chain, mechanisms):
     with pytest.warns(UserWarning, match="forbidden"):
-        latents = chain(mechanisms="nonlinear", forbidden_edges=[("b", "c")])._model.latents
-    z = latents.structure.latents(latents.sample(np.random.default_rng(0), 5000, []))
+        found = chain(mechanisms=mechanisms, forbidden_edges=[("b", "c")])._model.structure
+    z = found.latents(found.density.sample(np.random.default_rng(0), 5000, []))
     on_others = np.linalg.lstsq(z[:, [0, 1, 3]], z[:, 2])[0]
     assert np.corrcoef(z.T)[0, 1] > 0.5 and abs(on_others[1]) < 0.05
 

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from crl_jax import load
-from crl_jax.model.file import checksum
+from crl_jax.store.file import checksum
 from crl_jax.support.atomic import replacing
 
 FIXTURES = Path(__file__).parent / "fixtures"

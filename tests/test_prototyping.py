@@ -18,9 +18,8 @@ from stored_encoders import Normalised
 from worlds import compiled
 
 from crl_jax import Config, load, metrics, train
-from crl_jax.fitting import checkpoint_folder
+from crl_jax.fitting import checkpoint_folder, networks
 from crl_jax.fitting.prepare import prepare, seed_of
-from crl_jax.fitting.search import Search
 from crl_jax.methods import Hyper
 from crl_jax.model.own_encoder import as_linen
 from crl_jax.nn import Pretrained, apply_module, init_module, training
@@ -55,7 +54,7 @@ def arrays(nnx, module):
 
 
 def first_run(model, x, env):
-    return next(Search(prepare(x, env, model.get_params())).train(3))[0]
+    return next(networks.train(prepare(x, env, model.get_params()), 3))[0]
 
 
 def check_stored(model, x, tmp_path):

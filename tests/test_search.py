@@ -6,47 +6,63 @@ import numpy as np
 import pytest
 
 from crl_jax import CausalRepresentation, Config, DivergenceError
-from crl_jax.fitting import scheduler
+from crl_jax.fitting import scheduler, selection, sizing
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.scheduler import run_alone, run_together
-from crl_jax.fitting.search import Search, find_attempts
+from crl_jax.fitting.symptoms import Symptoms
 from crl_jax.metrics import mcc
 from crl_jax.recipes import RECIPES
 from crl_jax.simulate import Design, simulate
 
 
-def attempt(misfit=0.001, contrast=1.0, *, k=3, d=3, error=0.01, missing=0):
-    evidence = SimpleNamespace(
-        total_misfit=misfit,
-        suspect=misfit > 0.005,
-        reconstruction=error,
-        dimensions=k,
-        missing_dimensions=missing,
-        active=np.ones(1, bool),
-    )
-    size, trained = SimpleNamespace(latents=k, d=d), SimpleNamespace(history={})
-    return SimpleNamespace(
-        evidence=evidence, contrast=contrast, architecture=size, structure=size, trained=trained
-    )
+class Scripted:
+    """Stands for an attempt and for its scores. `loss` is at the labels."""
+
+    reader, is_flexible, trained = None, False, SimpleNamespace(history={"step": [1]})
+
+    def __init__(self, misfit=0.001, loss=1.0, *, k=3, d=3, error=0.01, missing=0):
+        self.evidence = SimpleNamespace(
+            total_misfit=misfit,
+            usual_misfit=0.005,
+            suspect=misfit > 0.005,
+            reconstruction=error,
+            dimensions=k,
+            active=np.ones(1, bool),
+            clamped=None,
+            wider=(),
+        )
+        self.architecture = self.structure = SimpleNamespace(latents=k, d=d, encoder="mlp")
+        self.encoded, self.missing = self, missing
+        self.logits = [np.tile((1 - loss) * own, (20, 1)) for own in np.eye(2)]
 
 
-class Scripted(Search):
-    """Gives the attempts of a script in turn, in place of training. None diverges."""
+@pytest.fixture
+def search(monkeypatch):
+    """Fit with the attempts of a script in place of training. None diverges."""
 
-    def __init__(self, script, interventions=3, max_repairs=2, **changes):
-        given = {"shape": (10,), "is_table": True, "n_context": None, "n_latents": None} | changes
-        config, recipe = Config(max_repairs=max_repairs), RECIPES["hybrid"]
-        task = SimpleNamespace(config=config, recipe=recipe, interventions=interventions, **given)
-        task.room, task.budget = interventions, Budget.of(config)
-        super().__init__(task)
-        self.script, self.sizes = iter(script), []
+    def run(script, room=3, max_repairs=2, **changes):
+        waiting, sizes, config = iter(script), [], Config(max_repairs=max_repairs)
+        given = {"shape": (10,), "is_table": True, "n_context": None, "n_latents": None}
+        given |= {"n_restarts": 1, "parts": None, "widens": False, "room": room, "config": config}
+        given |= {"recipe": replace(RECIPES["hybrid"], widens=False), "budget": Budget.of(config)}
+        task = SimpleNamespace(**given | changes, arguments={"mechanisms": "auto"})
 
-    def train(self, latents, runs=1, repair=0, needed=True):
-        yield from ()
-        self.sizes.append(latents)
-        if (found := next(self.script)) is None:
-            raise DivergenceError
-        return [found]
+        def train(task, k, count=1, repair=0, needed=False):
+            yield from ()
+            sizes.append(k)
+            return list(filter(None, [next(waiting) for _ in range(count)]))
+
+        for module in (sizing, selection):
+            monkeypatch.setattr(module, "train", train)
+            monkeypatch.setattr(module, "attempt_of", lambda task, encoded: encoded)
+        monkeypatch.setattr(
+            selection, "symptoms_of", lambda _, one: Symptoms(0, 0, 0, one.evidence.suspect)
+        )
+        chooser = selection.Selection(task, run_alone(sizing.first_attempt(task)))
+        run_alone(chooser.search())
+        return script.index(run_alone(chooser.restarts())[0]), sizes
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -60,72 +76,70 @@ class Scripted(Search):
         pytest.param([(0.2, 1), (0.06, 0), (0.004, -1)], 2, 2, id="a gross fold"),
     ],
 )
-def test_repairs_go_on_only_while_they_can_help(script, kept, trained):
-    attempts = [attempt(*pair) for pair in script]
-    search = Scripted(attempts[1:])
-    assert run_alone(search.repaired(attempts[0])) is attempts[kept]
-    assert search.sizes == [3, 4][:trained]
+def test_repairs_go_on_only_while_they_can_help(search, script, kept, trained):
+    assert search([Scripted(*pair) for pair in script]) == (kept, [3, 3, 4][: 1 + trained])
 
 
 @pytest.mark.parametrize("error, repairs", [(0.45, 1), (0.55, 0)])
-def test_data_that_is_mostly_noise_is_not_repaired(error, repairs):
-    search = Scripted([attempt(0.001, 0, error=error)])
-    run_alone(search.repaired(attempt(0.02, error=error)))
-    assert len(search.sizes) == repairs
+def test_data_that_is_mostly_noise_is_not_repaired(search, error, repairs):
+    script = [Scripted(0.02, error=error), Scripted(0.001, 0, error=error)]
+    assert len(search(script)[1]) == 1 + repairs
 
 
-def test_the_decoders_error_ranks_attempts_of_one_size_only():
-    first, search = attempt(0.02, 1.0), Scripted([])
-    assert search.better(first, attempt(0.02, 1.02, error=0.004)) is not first
-    assert search.better(first, attempt(0.015, 1.02, k=4, error=0.004)) is first
-    assert search.better(first, attempt(0.02, 0.98, k=4)) is not first
-    assert search.better(first, attempt(0.001, 1.001, k=4)) is not first
+def test_the_decoders_error_ranks_attempts_of_one_size_only(search):
+    assert search([Scripted(), Scripted(0.001, 1.02, error=0.004)], n_restarts=2)[0] == 1
+    first, worse = Scripted(0.02), Scripted(0.03, 2)
+    assert search([first, worse, Scripted(0.015, 1.02, k=4, error=0.004)])[0] == 0
+    assert search([first, worse, Scripted(0.02, 0.98, k=4)])[0] == 0
+    assert search([first, worse, Scripted(0.001, 1.0, k=4)])[0] == 2
 
 
-@pytest.mark.parametrize("contrast, kept", [(1.02, 1), (0.98, 0)])
-def test_idle_dimensions_do_not_win_by_diluting_a_flaw(contrast, kept):
-    script = [attempt(0.01, contrast, k=6), attempt(0.02, 1.0)]
-    assert run_alone(Scripted(script, interventions=6, max_repairs=0).sized()) is script[kept]
+@pytest.mark.parametrize("lean, kept", [({}, 1), ({"misfit": 0.02}, 0), ({"d": 2, "loss": 2}, 0)])
+def test_spare_dimensions_stay_only_if_fewer_misfit_or_lose_a_latent(search, lean, kept):
+    assert search([Scripted(k=4), Scripted(**lean), None], room=4, max_repairs=0)[0] == kept
+
+
+def test_idle_dimensions_do_not_win_by_diluting_a_misfit(search):
+    assert search([Scripted(0.01, 1.02, k=6), Scripted(0.02)], room=6, max_repairs=0)[0] == 1
 
 
 @pytest.mark.parametrize(
     "pilot, changes, sizes",
     [
-        pytest.param(attempt(missing=2), {}, [3, 5], id="growing"),
-        pytest.param(attempt(d=2), {}, [3, 2], id="shrinking"),
-        pytest.param(attempt(k=4, d=2), {"n_context": 1}, [4, 3], id="shrinking beside context"),
+        pytest.param(Scripted(missing=2), {}, [3, 5], id="growing"),
+        pytest.param(Scripted(d=2), {}, [3, 2], id="shrinking"),
+        pytest.param(Scripted(k=4, d=2), {"n_context": 1}, [4, 3], id="shrinking beside context"),
     ],
 )
-def test_a_resize_that_diverges_leaves_the_fit_in_hand(pilot, changes, sizes):
-    search = Scripted([pilot, None], **changes)
-    assert run_alone(search.sized()) is pilot and search.sizes == sizes
+def test_a_resize_that_diverges_leaves_the_fit_in_hand(search, pilot, changes, sizes):
+    assert search([pilot, None], **changes) == (0, sizes)
 
 
-def test_a_restart_that_needs_a_repair_does_not_displace_a_sound_fit(monkeypatch):
-    sound, folded, better = attempt(0.004, 1.0), attempt(0.01, 0.9), attempt(0.004, 0.99)
-    search = Scripted([sound], n_restarts=3)
-
-    def more(latents, runs):
-        yield from ()
-        return [folded, better]
-
-    search.more = more
-    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda *_: search)
-    assert run_alone(find_attempts(search.task)) == [better, sound, folded]
+def test_a_restart_that_needs_a_repair_does_not_displace_a_sound_fit(search):
+    sound, folded, better = Scripted(0.004, 1.0), Scripted(0.01, 0.5), Scripted(0.004, 0.99)
+    assert search([sound, folded, better], n_restarts=3)[0] == 2
 
 
-def test_images_get_all_the_context_latents_asked_for():
-    search = Scripted([attempt(k=43)], shape=(8, 8, 3), is_table=False, n_context=40)
-    run_alone(search.sized())
-    assert search.sizes == [43]
+def test_images_get_all_the_context_latents_asked_for(search):
+    assert search([Scripted(k=43)], shape=(8, 8, 3), is_table=False, n_context=40)[1] == [43]
 
 
-def test_context_that_a_table_has_no_room_for_draws_a_warning(monkeypatch):
-    search = Scripted([attempt(k=4)], shape=(4,), n_context=2, n_restarts=1)
-    monkeypatch.setattr("crl_jax.fitting.search.Search", lambda *_: search)
+def test_context_that_a_table_has_no_room_for_draws_a_warning(search):
     with pytest.warns(UserWarning, match="n_context=2, but.*room for 1"):
-        run_alone(find_attempts(search.task))
-    assert search.sizes == [4]
+        assert search([Scripted(k=4)], shape=(4,), n_context=2)[1] == [4]
+
+
+def test_a_linear_mixing_gets_a_linear_map():
+    data = simulate(jax.random.key(0), Design(d=3, dim_x=12, n=2000, mixing="linear"))
+    model = CausalRepresentation(random_state=0).fit(*data.table())
+    assert "The mixing is linear" in model.diagnostics_.model
+    z = model.transform(data.x_test)
+    assert mcc(data.z_test, z) > 0.998 and model.diagnostics_.verdict == "ok"
+    np.testing.assert_allclose(
+        model.transform(3 * data.x_test) - 3 * z + 2 * model.transform(0 * data.x_test),
+        0,
+        atol=0.02,
+    )
 
 
 @pytest.mark.parametrize("method", ["hybrid", "contrastive"])

@@ -10,7 +10,7 @@ from reading import read, written
 
 from crl_jax.cli.labels import typed, typed_edges
 from crl_jax.data.environments import index_environments
-from crl_jax.io import covariates, delimited, readers
+from crl_jax.io import covariates, readers
 from crl_jax.io.part import Wanted
 
 # What is left out or guessed must be said, and nothing else.
@@ -62,12 +62,9 @@ def test_any_way_to_write_a_table_gives_it_back_from_both_readers(seed, tmp_path
     path = written(tmp_path, str(rng.choice(["", "\ufeff", "Plate 7\n\n"])) + text)
     expected = contents(frame)[0], frame["env"].str.strip().tolist()
     assert read(path) == expected
-    monkeypatch.setattr(delimited, "read_regular", lambda *_: None)
-    assert read(path) == expected
 
 
-def test_a_regular_file_takes_the_quick_way(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_read_any", None)
+def test_rows_keep_their_line_numbers(tmp_path):
     text = gzip.compress(b"Title\r\n\r\nenv;a;b\r\nx;1,5;2\r\n\r\ny;-0,25;4\r\n")
     assert read(path := written(tmp_path, text, "a.csv.gz")) == XY
     assert readers.read_part(path, None).notes.index.tolist() == [4, 6]

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from test_all_rows import CHAIN, HITS, chain, judged
 
-from crl_jax.discover.reading import Reading
-from crl_jax.discover.structure import read_structure
-from crl_jax.discover.undecided import chance_of_edges, chance_of_reversal, wrong_entries
+from crl_jax.discover import read_structure
 from crl_jax.infer.moments import Moments
 from crl_jax.verdict.checks import graph
 from crl_jax.verdict.evidence import AllRows
 from crl_jax.verdict.measures import drift
+from crl_jax.verdict.measures.undecided import chance_of_edges, chance_of_reversal, wrong_entries
 
 
 def expected_and_wrong(seed, weight, n, d=5):
@@ -21,9 +20,9 @@ def expected_and_wrong(seed, weight, n, d=5):
         (rng.standard_normal((n, d)) + 1.5 * hit) @ np.linalg.inv(np.eye(d) - weights * ~hit)
         for hit in np.eye(d + 1, d, -1, bool)
     ]
-    found = read_structure(moments := Moments.of(groups), n_latents=d)
+    found = read_structure(Moments.of(groups), n_latents=d)
     wrong = (found.adjacency[np.ix_(found.targets, found.targets)] != 0) != (weights != 0)
-    return wrong_entries(found, Reading(groups, moments)).sum(), wrong.sum()
+    return wrong_entries(found).sum(), wrong.sum()
 
 
 def test_few_are_expected_of_clear_edges_and_many_of_faint_ones():

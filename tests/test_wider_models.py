@@ -199,5 +199,5 @@ def test_nonlinear_can_be_asked_of_any_method(data):
     model = CausalRepresentation(method="linear", mechanisms="nonlinear", random_state=0)
     with warnings.catch_warnings(action="error"):
         model.fit(*data.table())
-    assert "curved mechanisms" in model._model.latents.departures
+    assert "curved mechanisms" in model._model.structure.density.departures
     assert np.isfinite(model.log_odds(data.x_test)).all()

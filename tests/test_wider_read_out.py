@@ -13,12 +13,11 @@ from worlds import compiled, mixed_latents
 from crl_jax import metrics
 from crl_jax.data.parts import Parts
 from crl_jax.discover import Moments
-from crl_jax.discover.departures import find_departures
 from crl_jax.discover.graph import ancestors
 from crl_jax.discover.read_out import ReadOut
-from crl_jax.latents import Structural
 from crl_jax.recipes import Reading
 from crl_jax.simulate import Design, simulate
+from crl_jax.verdict.measures.departures import find_departures
 
 SIMULATE = compiled(simulate.__wrapped__, static_argnums=1)
 
@@ -32,15 +31,15 @@ def world(seed, **settings):
 
 
 def flexibly(z, turned=False):
-    reader = ReadOut(reading := Reading(z, Moments.of(z)))
+    reader = ReadOut(Reading(z, Moments.of(z)))
     start = reader.linear(1 if len(z) == 5 else None)
     if turned:
         start = start._replace(scm=start.scm._replace(adjacency=start.scm.adjacency.T))
-    return Structural.of(reading, reader, reader.flexible(start))
+    return reader.structure(reader.flexible(start))
 
 
 def in_true_order(matrix, found, z):
-    columns = metrics.match(z[0], found.structure.latents(z[0]))[1]
+    columns = metrics.match(z[0], found.latents(z[0]))[1]
     return matrix[np.ix_(columns, columns)]
 
 
@@ -49,9 +48,9 @@ def in_true_order(matrix, found, z):
 def test_the_search_leaves_the_worst_order_and_finds_the_edges(curves, seed):
     truth, z = world(seed, curves=curves)
     found = flexibly(z, turned=True)
-    graph = in_true_order(found.structure.adjacency, found, z)
+    graph = in_true_order(found.adjacency, found, z)
     np.testing.assert_array_equal(graph != 0, truth.adjacency != 0)
-    assert found.departures == ("curved mechanisms",)
+    assert found.density.departures == ("curved mechanisms",)
 
 
 # Where noise is skewed, a cause is a curve of its effect, which must not turn an edge round.
@@ -59,14 +58,14 @@ def test_the_search_leaves_the_worst_order_and_finds_the_edges(curves, seed):
 def test_other_noise_gets_a_law_and_no_curves(law):
     truth, z = world(0, noise_law=law)
     found = flexibly(z)
-    assert found.departures == ("noise that is not Gaussian",)
-    columns = metrics.match(z[0], found.structure.latents(z[0]))[1]
-    scale = np.diag(found.structure.unmixing[columns])
+    assert found.density.departures == ("noise that is not Gaussian",)
+    columns = metrics.match(z[0], found.latents(z[0]))[1]
+    scale = np.diag(found.unmixing[columns])
     weights = truth.adjacency * scale / scale[:, None]
-    graph = in_true_order(found.structure.adjacency, found, z)
+    graph = in_true_order(found.adjacency, found, z)
     np.testing.assert_allclose(graph, weights, atol=0.05)
     for e in (0, 1) * (law != "exponential"):
-        assert stats.kstest(found.explain(z[e], e)[1].ravel(), "norm").statistic < 0.02
+        assert stats.kstest(found.density.explain(z[e], e)[1].ravel(), "norm").statistic < 0.02
 
 
 def test_it_samples_pairs_and_gives_odds_under_curves():
@@ -75,15 +74,13 @@ def test_it_samples_pairs_and_gives_odds_under_curves():
     found = flexibly(z)
     hits, rng = np.array(truth.target_matrix), np.random.default_rng(0)
     for e in range(5):
-        drawn = found.sample(rng, 4000, [e])
+        drawn = found.density.sample(rng, 4000, [e])
         assert max(stats.ks_2samp(drawn[:, j], z[e + 1, :, j]).statistic for j in range(4)) < 0.06
         odds = found.log_odds(np.vstack([z[0], z[e + 1]]))[:, e]
         assert expit(odds).mean() == pytest.approx(0.5, abs=0.015)
-        np.testing.assert_allclose(
-            found.own_log_odds(z[0], np.full(4000, e)), odds[:4000], atol=1e-5
-        )
+        np.testing.assert_allclose(found.log_odds(z[0], np.full(4000, e)), odds[:4000], atol=1e-5)
     first, second = (np.flatnonzero((hits == np.eye(4)[j]).all(1)).item() for j in (0, 2))
-    both = found.sample(rng, 20_000, [first, second])
+    both = found.density.sample(rng, 20_000, [first, second])
     expected = z[first + 1, :, 0].mean(), z[second + 1, :, 2].mean()
     np.testing.assert_allclose(both[:, [0, 2]].mean(0), expected, atol=0.05)
 
@@ -93,9 +90,9 @@ def test_error_in_the_latents_that_a_cut_leaves_is_no_edge():
     z = np.random.default_rng(0).standard_normal((5, 4000, 4)) + shifts
     # Each node leaks into the later ones everywhere, as an encoder's error does and no edge does.
     leak = 0.15 * np.sin(2 * z) @ np.triu(np.ones((4, 4)), 1)
-    assert not flexibly(z).structure.adjacency.any()
-    assert not flexibly(z + leak).structure.adjacency.any()
-    edges = flexibly(z + 2 * leak * (shifts == 0)).structure.adjacency
+    assert not flexibly(z).adjacency.any()
+    assert not flexibly(z + leak).adjacency.any()
+    edges = flexibly(z + 2 * leak * (shifts == 0)).adjacency
     assert np.count_nonzero(edges) >= 3
 
 
@@ -125,7 +122,8 @@ def target_sets(seed, rules=None, noise=0.0, **settings):
     error = np.tile(noise**2 * mixing.T @ mixing, (len(h), 1, 1))
     active = np.array(truth.target_matrix).any(1)
     reading = Reading(h, Moments.of(h), active=active, error=error, **rules or {})
-    return truth, z, h, Structural.linear(reading, ReadOut(reading)).structure
+    reader = ReadOut(reading)
+    return truth, z, h, reader.structure(reader.linear())
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -3,20 +3,15 @@
 import numpy as np
 
 from crl_jax.discover import graph
-from crl_jax.discover.align import Regimes
 from crl_jax.discover.crosstalk import Crosstalk
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.structure import (
-    SHIFT_ONLY,
-    Structure,
-    covariance_change,
-    edge_weights,
-    oriented,
-)
+from crl_jax.discover.structure import SHIFT_ONLY, Read, Structure, covariance_change, oriented
+from crl_jax.metrics import match
 
 # A method's own weights carry no standard errors, so their threshold is fixed.
 _THRESHOLD = 0.15
+_RESAMPLES = 20
 
 
 def given_structure(
@@ -44,11 +39,12 @@ def given_structure(
     scores = np.abs(weights) * residual_sd[:, None] / residual_sd
     edges = graph.strongest_dag(scores, threshold)
     mechanisms = Mechanisms.estimate(white, (np.eye(d) - (weights * edges).T) @ latents, targets)
-    if (change := covariance_change(white, mechanisms)) < SHIFT_ONLY:
+    hits = targets[:, None] == np.arange(d)
+    if (change := covariance_change(white, np.linalg.inv(mechanisms.noise).T, hits)) < SHIFT_ONLY:
         identified = "span"
     if identified == "order":
         edges = graph.ancestors(edges)
-        weights = edge_weights(latents, Regimes.kept_of(white, targets), edges)
+        weights = graph.regress(white.transform(latents).spared(hits).cov, edges)
     return Structure(
         origin=origin,
         unmixing=latents @ reading.whitener,
@@ -60,7 +56,18 @@ def given_structure(
         thresholds=np.full(d, threshold),
         order=np.argsort(graph.ancestors(edges).sum(0), kind="stable").tolist(),
         identified=identified,
-        mechanisms=mechanisms.unwhitened(reading.whitener, origin),
+        density=mechanisms.unwhitened(reading.whitener, origin),
         covariance_change=change,
-        given=True,
     )
+
+
+def resampled_stability(found: Structure, reading: Reading, read: Read, seed: int) -> np.ndarray:
+    """Return (d, d): the share of bootstrap resamples in which `read` keeps each edge."""
+    rng, probe = np.random.default_rng(seed), reading.groups[0][:1000]
+    latents, kept = found.latents(probe), np.zeros(found.adjacency.shape)
+    for _ in range(_RESAMPLES * (found.identified != "span")):
+        drawn = [rows.take(rng.integers(len(rows), size=len(rows)), 0) for rows in reading.groups]
+        again = read(reading.of_rows(drawn))
+        ours, theirs = match(latents, again.latents(probe))
+        kept[np.ix_(ours, ours)] += again.adjacency[np.ix_(theirs, theirs)] != 0
+    return kept / _RESAMPLES

@@ -1,16 +1,15 @@
-"""The equations of a representation: one linear Gaussian equation per noise term."""
+"""The density of a method that brings its own latents: one linear equation per noise term."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover.align import Regimes
 from crl_jax.infer.moments import Moments, apply, project
 
 
 class Mechanisms(NamedTuple):
-    """In the control, `noise @ h - offset` is standard normal. An intervention swaps one row.
+    """A `Density`. `noise @ h - offset` is standard normal, and an intervention swaps one row.
 
     Attributes:
         noise: (k, k).
@@ -29,7 +28,7 @@ class Mechanisms(NamedTuple):
     @classmethod
     def estimate(cls, moments: Moments, noise: np.ndarray, targets: np.ndarray) -> "Mechanisms":
         """Fit all else by maximum likelihood, given the directions `noise` (k, k)."""
-        kept = Regimes.kept_of(moments, targets)
+        kept = moments.spared(targets[:, None] == np.arange(len(noise)))
         noise = noise / np.sqrt((apply(kept.cov, noise) * noise).sum(1))[:, None]
         loadings = np.linalg.inv(noise).T[targets]
         new = np.linalg.solve(moments.cov[1:], loadings[..., None])[..., 0]
@@ -37,21 +36,13 @@ class Mechanisms(NamedTuple):
         offset, new_offset = (noise * kept.mean).sum(1), (new * moments.mean[1:]).sum(1)
         return cls(noise, offset, targets, new, new_offset)
 
-    @classmethod
-    def of_control(
-        cls, whitener: np.ndarray, origin: np.ndarray, interventions: int
-    ) -> "Mechanisms":
-        """Return the equations of a control alone, which no intervention changes."""
-        unused = np.zeros((interventions, len(origin))), np.zeros(interventions)
-        return cls(whitener, whitener @ origin, np.full(interventions, -1), *unused)
-
     def unwhitened(self, whitener: np.ndarray, origin: np.ndarray) -> "Mechanisms":
         """Restate a model of `(h - origin) @ whitener.T` as one of `h`."""
         noise, new = self.noise @ whitener, self.new_noise @ whitener
         offset, new_offset = self.offset + noise @ origin, self.new_offset + new @ origin
         return Mechanisms(noise, offset, self.targets, new, new_offset)
 
-    def equations(self, interventions: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    def _equations(self, interventions: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Return `noise` (k, k) and `offset` (k,) with all of `interventions` applied."""
         noise, offset = self.noise.copy(), self.offset.copy()
         for e in interventions:
@@ -60,16 +51,16 @@ class Mechanisms(NamedTuple):
                 offset[self.targets[e]] = self.new_offset[e]
         return noise, offset
 
+    def explain(self, h: np.ndarray, environment: int) -> tuple[None, np.ndarray]:
+        """Return what `Structural.explain` does. It leaves the nodes to its `Structure`."""
+        noise, offset = self._equations([environment - 1] if environment else [])
+        return None, h @ noise.T - offset
+
     def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
-        """Draw (n, k) under all of `interventions` at once."""
-        noise, offset = self.equations(interventions)
+        noise, offset = self._equations(interventions)
         return np.linalg.solve(noise, (rng.standard_normal((n, len(noise))) + offset).T).T
 
     def log_odds(self, h: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
-        """Map (rows, k) to each intervention's log-density ratio (rows, interventions).
-
-        With `which` (rows,), return (rows,): each row's ratio for that intervention alone.
-        """
         chosen = slice(None) if which is None else which
         targets, new = self.targets[chosen], self.new_noise[chosen]
         before = project(h, self.noise[targets], which) - self.offset[targets]

@@ -3,18 +3,18 @@
 Each is a programme: the whole change, direct and downstream, that a group of interventions makes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover import effects
-from crl_jax.discover.agreement import FeatureShifts, agreeing
+from crl_jax.analysis import effects
+from crl_jax.analysis.agreement import FeatureShifts, agreeing
+from crl_jax.analysis.grouping import Grouping, group_interventions
+from crl_jax.analysis.responders import Responses, find_responses
 from crl_jax.discover.crosstalk import Crosstalk
-from crl_jax.discover.grouping import Grouping, group_interventions
-from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.responders import Responses, find_responses
 from crl_jax.discover.structure import Structure, oriented
 
 
@@ -35,6 +35,37 @@ class Tests(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Responding:
+    """A `Density`. It is of the scores with their noise, and needs no graph.
+
+    Attributes:
+        whitener, offset: (k, k) and (k,): `h @ whitener.T - offset` is white in the control.
+        responses: In those coordinates.
+        curves: The latents' curved mechanisms in a model of format 2. Only the report reads them.
+    """
+
+    whitener: np.ndarray
+    offset: np.ndarray
+    responses: Responses
+    curves: Structure | None = None
+
+    def log_odds(self, h: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
+        return self.responses.log_odds(h @ self.whitener.T - self.offset, which)
+
+    def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
+        """Draw scores without their noise, which the observation model adds."""
+        direction, slopes, mean, sd, _ = (part[list(interventions)] for part in self.responses)
+        white = rng.standard_normal((n, len(self.offset)))
+        # Each intervention moves a row along its direction until its own new equation holds.
+        new = direction - slopes
+        solve = np.linalg.pinv(new @ direction.T, rcond=0.02).T @ direction
+        white += (sd * rng.standard_normal((n, len(sd))) - white @ new.T) @ solve
+        shares, axes = np.linalg.eigh(self.whitener @ self.whitener.T)
+        white = white @ (axes * np.sqrt((1 - shares).clip(0)) @ axes.T) + mean @ solve
+        return np.linalg.solve(self.whitener, (white + self.offset).T).T
+
+
+@dataclass(frozen=True)
 class Programmes:
     """What is read from noisy scores.
 
@@ -52,7 +83,7 @@ class Programmes:
     signal: np.ndarray
 
 
-def _programmes(reading: Reading, grouping: Grouping) -> Structure:
+def _programmes(reading: Reading, grouping: Grouping, responses: Responses) -> Structure:
     targets, d = grouping.targets, len(grouping.directions)
     latents = oriented(grouping.directions, reading.moments.whitened(), targets)
     context = np.linalg.svd(latents)[2][d:]
@@ -68,7 +99,8 @@ def _programmes(reading: Reading, grouping: Grouping) -> Structure:
         thresholds=np.zeros(d),
         order=list(range(d)),
         identified="span",
-        mechanisms=Mechanisms.of_control(reading.whitener, origin, len(targets)),
+        density=Responding(reading.whitener, reading.whitener @ origin, responses),
+        stability=none,
     )
 
 
@@ -84,11 +116,8 @@ def _reliability_of_programmes(
 
 def read_programmes(reading: Reading, tests: Tests) -> Programmes:
     """Read the scores `reading.groups`."""
-    moments, white, (p_values, varies, errors, shifts) = (
-        reading.moments,
-        reading.moments.whitened(),
-        tests,
-    )
+    (p_values, varies, errors, shifts), moments = tests, reading.moments
+    white = moments.whitened()
     # The latents asked for must come from somewhere, so the clearest interventions count.
     founders, strength = effects.certain(p_values), white.divergence()[1:] / errors
     founders[np.lexsort((-strength, p_values))[: reading.n_latents or 1]] = True
@@ -106,7 +135,8 @@ def read_programmes(reading: Reading, tests: Tests) -> Programmes:
     whitener = reading.whitener.astype(np.float32)
     whites = [(h - moments.mean[0].astype(np.float32)) @ whitener for h in reading.groups[1:]]
     responses = find_responses(whites, grouping.targets, directions)
-    structure, (variance, axes) = _programmes(reading, grouping), np.linalg.eigh(moments.cov[0])
+    structure = _programmes(reading, grouping, responses)
+    variance, axes = np.linalg.eigh(moments.cov[0])
     reliability = _reliability_of_programmes(structure, responses, moments.size[1:])
     signal = (grouping.directions @ axes) ** 2 @ (1 - 1 / variance.clip(1))
     return Programmes(structure, grouping, responses, reliability, signal)

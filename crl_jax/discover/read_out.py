@@ -2,38 +2,46 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from crl_jax.discover.grouping import group_interventions
+from crl_jax.analysis.grouping import group_interventions
+from crl_jax.analysis.responders import Responses, find_responses, responding
+from crl_jax.config import Config
+from crl_jax.discover.crosstalk import split
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.responders import Responses, find_responses, responding
+from crl_jax.discover.restate import structure_of, with_crosstalk
+from crl_jax.discover.structure import Structure
 from crl_jax.infer.flexible import read_flexible
 from crl_jax.infer.found import Found
 from crl_jax.infer.hits import Rules
 from crl_jax.infer.likelihood import flexible_form
-from crl_jax.infer.linear import STARTS, read_linear
+from crl_jax.infer.linear import read_linear
 from crl_jax.infer.moments import Moments
+from crl_jax.infer.starts import STARTS, find_starts
 from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 
 # Rows in all, whatever the table has, so that few programs are compiled. Few are repeated.
-_FLEXIBLE_ROWS, _SMALL = 1 << 17, 600
+_FLEXIBLE_ROWS = 1 << 17
+# With so few covariances, a program takes less time to run unoptimised than to optimise.
+_SMALL_SEARCH, _SMALL_FIT = 600, 20_000
 # Past this share of error in some direction, each row gets two guesses at its nodes.
 _MUCH_ERROR = 0.05
+# A squared shift below this share of what the covariance changes, in nats, counts as none.
+_SHIFTED = 0.1
 
 
 @cache
-def _compiled(function: Any, small: bool = False) -> Any:
-    """A `small` problem takes less time to run unoptimised than to optimise."""
+def _compiled(function: Any, small: bool = False, **static: Any) -> Any:
+    def run(*arguments: Any, key: Any = None, **more: Any) -> Any:
+        keys = () if key is None else (as_key(key),)
+        return function(*keys, *arguments, **static, **more)
 
-    def keyed(key: Any, *arguments: Any, **static: Any) -> Found:
-        return function(as_key(key), *arguments, **static)
-
-    program = jax.jit(keyed, static_argnames="guesses", compiler_options=compiler_options(small))
-    return single_precision()(lambda *a, **static: jax.device_get(program(*a, **static)))
+    program = single_precision()(jax.jit(run, compiler_options=compiler_options(small)))
+    return lambda *arguments, **more: jax.device_get(program(*arguments, **more))
 
 
 def _cheapest(found: Iterable[Found]) -> Found:
@@ -52,9 +60,14 @@ def responses_of(reading: Reading) -> tuple[Responses, list[np.ndarray]]:
 
 @dataclass(frozen=True)
 class ReadOut:
-    """Reads the control and the interventions that act. A `Found` has those environments alone."""
+    """Reads the control and the interventions that act. A `Found` has those environments alone.
+
+    Attributes:
+        wide: Allow several targets, escapers and do-interventions, which the paper's model lacks.
+    """
 
     reading: Reading
+    wide: bool = True
     seed: int = 0
 
     @cached_property
@@ -81,7 +94,9 @@ class ReadOut:
     def rules(self, most: int | None = None) -> Rules:
         """Return what is known. `most` replaces the reading's `max_targets`."""
         reading, own = self.reading, self.environments
-        members = np.eye(len(reading.groups) - 1) > 0 if reading.parts is None else reading.parts
+        members = (
+            np.eye(len(reading.moments.size) - 1) > 0 if reading.parts is None else reading.parts
+        )
         members, most = np.pad(members, ((1, 0), (0, 0)))[own], most or reading.max_targets
         count, threshold = members.sum(1), reading.config.edge_threshold
         return Rules(
@@ -97,6 +112,8 @@ class ReadOut:
     @cached_property
     def responders(self) -> tuple[Moments, np.ndarray]:
         """Their moments, and their shares (environments,)."""
+        if not self.wide:
+            return self.moments, np.ones(len(self.environments))
         (laws, whites), own = responses_of(self.reading), self.environments
         shares = np.append(1, np.where(laws.share > 0, laws.share, 1))
         chances = (responding(laws.log_odds(whites[e], e - 1), shares[e])[None] for e in own)
@@ -112,29 +129,47 @@ class ReadOut:
 
     def linear(self, most: int | None = None) -> Found:
         """Read a linear Gaussian SCM. `most` replaces the reading's `max_targets`."""
-        (responders, shares), rules = self.responders, self.rules(most)
-        # Environments without rows fill up a power of two, so that few programs are compiled.
-        spare = (1 << max(len(shares) - 1, 7).bit_length()) - len(shares)
+        (responders, shares), rules = self.responders, self.rules(most if self.wide else 1)
+        # Environments without rows fill up to a round number, so that few programs are compiled.
+        spare = -len(shares) % max(1 << len(shares).bit_length() >> 3, 8)
         filled = np.append(np.arange(len(shares)), np.zeros(spare, int))
-        seen = Moments(np.pad(responders.size, (0, spare)), *(p[filled] for p in responders[1:]))
-        wide = rules._replace(
-            limits=rules.limits[filled],
-            founders=rules.founders[filled],
-            parts=rules.parts[filled][:, filled],
-        )
-        read = partial(_compiled(read_linear, seen.cov.size <= _SMALL), key_data(self.seed))
-        found = read(seen, self.error[filled], wide, 1)
-        # Single targets leave nothing for another start to find.
-        if (found.interventions.hits.sum(1) > 1).any():
-            found = read(seen, self.error[filled], wide, STARTS)
+        # Whitened here, after which float32 is enough.
+        whitener, origin = responders.whitener(), responders.mean[0]
+        _, mean, cov = responders.transform(whitener, origin)
+        seen = Moments(np.pad(responders.size, (0, spare)), mean[filled], cov[filled])
+        limits, founders, parts = (part[filled] for part in rules[:3])
+        padded = Rules(limits, founders, parts[:, filled], *rules[3:])
+        given, several = (seen, whitener @ self.error[filled] @ whitener, padded), limits.max() > 1
+        small = seen.cov.size <= (_SMALL_SEARCH if several else _SMALL_FIT)
+        starts = _compiled(find_starts, small, several=several)(*given, key=key_data(self.seed))
+        read = _compiled(read_linear, seen.cov.size <= _SMALL_FIT)
+        found = read(starts, 1, *given)
+        # A shift settles a single target, but a covariance alone points two ways.
+        spread = seen._replace(mean=0 * seen.mean).regularised().divergence()[1 : len(mean)]
+        unshifted = ((mean[1:] ** 2).sum(1) < _SHIFTED * spread).any()
+        if unshifted or (found.interventions.hits.sum(1) > 1).any():
+            found = read(starts, STARTS, *given)
+        if not (self.wide or several or unshifted) and (
+            apart := split(seen, found, int(rules.latents))
+        ):
+            found = read(
+                jax.tree.map(lambda a, b: np.resize(a, b.shape).astype(b.dtype), apart, starts),
+                0,
+                *given,
+            )
 
-        def trimmed(found: Found) -> Found:
+        def restored(found: Found) -> Found:
             parts = found.interventions, found.error, found.nodes
             own, error, nodes = jax.tree.map(lambda part: part[: len(shares)], parts)
-            scm = found.scm._replace(interventions=own._replace(share=shares.astype(np.float32)))
-            return found._replace(scm=scm, error=error, nodes=nodes)
+            return found._replace(
+                origin=origin + np.linalg.solve(whitener, found.origin),
+                unmixing=found.unmixing @ whitener,
+                error=error,
+                nodes=nodes,
+                scm=found.scm._replace(interventions=own._replace(share=np.float32(shares))),
+            )
 
-        found = trimmed(found)._replace(orderless=trimmed(found.orderless))
+        found = restored(found)._replace(orderless=restored(found.orderless))
         if most is None and self.has_sets(found):
             return _cheapest([found, self.linear(1)])
         return found
@@ -147,10 +182,45 @@ class ReadOut:
         start = start._replace(error=start.unmixing @ self.error @ start.unmixing.T)
         # In the form that a result has, so that a second round needs no program of its own.
         start = start._replace(scm=flexible_form(start.scm), orderless=None)
-        arguments = key_data(self.seed), h, self.moments, start, self.rules()
-        return _compiled(read_flexible)(*arguments, guesses=self.guesses, known=known)
+        read = _compiled(read_flexible, guesses=self.guesses)
+        return read(h, self.moments, start, self.rules(), key=key_data(self.seed), known=known)
 
     def widest(self, start: Found) -> Found:
         """Go on from a linear `start`, whose order and further targets may come of curves."""
         single = self.linear(1) if self.has_sets(start) else start
         return _cheapest(map(self.flexible, (start, single.orderless or single)))
+
+    def structure(self, found: Found) -> Structure:
+        """Restate what it has `found`, for all environments."""
+        read = structure_of(found, self.reading, self.environments, self.responders[0], self.wide)
+        return read if self.wide or self.has_sets(found) else with_crosstalk(read, self.reading)
+
+
+def read_papers_model(reading: Reading) -> Structure:
+    reader = ReadOut(reading, wide=False)
+    return reader.structure(reader.linear())
+
+
+def read_structure(
+    moments: Moments,
+    active: np.ndarray | None = None,
+    *,
+    n_latents: int | None = None,
+    intervention: str = "perfect",
+    threshold: float | None = None,
+    refine: bool = True,
+    signal: np.ndarray | None = None,
+) -> Structure:
+    """Find the targets, the latents and the graph of the paper's model.
+
+    Args:
+        moments: Of a representation that is right up to a linear map.
+        active: (interventions,), false for those that do nothing. None has all active.
+        n_latents: None finds it.
+        threshold: Of the edge scores. None sets it from the data.
+        refine: Fit the latents again under the order, then under the graph.
+        signal: (k, k), the share of the whitened representation that is not error, if known.
+    """
+    config = Config(edge_threshold=threshold, refine=refine)
+    reading = Reading([], moments, None, active, n_latents, intervention, config)
+    return read_papers_model(reading if signal is None else reading.with_signal(signal))

@@ -13,7 +13,7 @@ from crl_jax.infer.moments import Moments, unit
 
 @dataclass(frozen=True)
 class Reading:
-    """A trained network's representation of the rows, and the user's choices.
+    """A trained network's representation of its training rows, and the user's choices.
 
     Attributes:
         groups: The representation (rows, k) of each environment, the control first.
@@ -52,6 +52,11 @@ class Reading:
     def of_rows(self, groups: Sequence[np.ndarray]) -> "Reading":
         """Return the same reading of other rows."""
         return replace(self, groups=groups, moments=Moments.of(groups))
+
+    def with_signal(self, signal: np.ndarray) -> "Reading":
+        """Take the error that `signal` (k, k) leaves to be the same in all environments."""
+        error = self.colouring @ (np.eye(len(signal)) - signal) @ self.colouring
+        return replace(self, signal=signal, error=np.broadcast_to(error, self.moments.cov.shape))
 
     @cached_property
     def whitener(self) -> np.ndarray:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.structure import Structure
-from crl_jax.discover.undecided import wrong_entries
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.known import settled
 from crl_jax.fitting.task import Task
@@ -13,6 +13,7 @@ from crl_jax.infer.moments import unit
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.evidence import AllRows, Evidence
 from crl_jax.verdict.measures import drift, fold, skew, uncut, unexplained
+from crl_jax.verdict.measures.undecided import wrong_entries
 
 # Of the representation. The checks copy it a few times, in double precision.
 _MOST_VALUES = 20_000_000
@@ -39,11 +40,15 @@ def _unexplained(task: Task, attempt: Attempt) -> float | None:
     return unexplained.measure(x, x - network.decode(params, h))
 
 
-def _undecided(task: Task, attempt: Attempt, found: Structure) -> np.ndarray | None:
+def _undecided(task: Task, found: Structure) -> np.ndarray | None:
     # A threshold that the user chose says nothing of the scores' error.
-    if found.identified != "graph" or found.given or task.config.edge_threshold is not None:
+    if (
+        found.identified != "graph"
+        or found.stability is None
+        or task.config.edge_threshold is not None
+    ):
         return None
-    return wrong_entries(found, attempt.reading) * ~settled(task, found)
+    return wrong_entries(found) * ~settled(task, found)
 
 
 def _unlike(task: Task, attempt: Attempt) -> np.ndarray | None:
@@ -56,12 +61,8 @@ def _unlike(task: Task, attempt: Attempt) -> np.ndarray | None:
     return (fellows & (shifts @ shifts.T < _ALIKE)).any(1)
 
 
-def with_all_rows(task: Task, attempt: Attempt, final: Structure) -> Evidence:
-    """Return the evidence on `attempt`, with more where it is a table's and has a decoder.
-
-    Args:
-        final: The structure that the user gets.
-    """
+def with_all_rows(task: Task, attempt: Attempt) -> Evidence:
+    """Return the evidence on `attempt`, with more where it is a table's and has a decoder."""
     found, structure = attempt.evidence, attempt.structure
     if found.reconstruction is None or not task.recipe.searches or not found.active.any():
         return found
@@ -74,15 +75,15 @@ def with_all_rows(task: Task, attempt: Attempt, final: Structure) -> Evidence:
         largest=attempt.largest_misfits,
         drift=drift.measure(clean, structure.target_matrix, edges),
         unexplained=_unexplained(task, attempt),
-        undecided=_undecided(task, attempt, final),
+        undecided=_undecided(task, structure),
         skew=None if clamped else skew.measure([noise[:, :d] for noise in terms]),
         unlike=_unlike(task, attempt),
     )
-    if final.identified == "graph" and structure.backward is not None and not clamped:
+    if structure.identified == "graph" and structure.effects is not None and not clamped:
         # A threshold that the user chose says nothing of the error.
         bound = np.maximum(structure.thresholds, _LEAST_BOUND) * found.leeway**0.5
-        kept = uncut.measure(clean, found.rows, final.target_matrix, final.adjacency != 0)
-        closer = closer._replace(backward=np.abs(structure.backward) / bound[:, None], uncut=kept)
-    blurred = found.blurred & final.crosstalk.blurred[final.targets]
+        kept = uncut.measure(clean, found.rows, structure.target_matrix, structure.adjacency != 0)
+        backward = np.abs(structure.effects) * forward_pairs(structure.order, d).T
+        closer = closer._replace(backward=backward / bound[:, None], uncut=kept)
     boundary = None if clamped else _boundary(attempt, nodes)
-    return replace(found, blurred=blurred, all_rows=closer, boundary=boundary)
+    return replace(found, all_rows=closer, boundary=boundary)

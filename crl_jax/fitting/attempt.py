@@ -4,24 +4,24 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
-from crl_jax.discover import effects
-from crl_jax.discover.departures import Departures, find_departures
+from crl_jax.analysis import effects
+from crl_jax.analysis.responders import with_escapers
+from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.responders import with_escapers
 from crl_jax.discover.structure import Structure
-from crl_jax.fitting.encoding import Encoded, encode
+from crl_jax.fitting.encoding import Encoded
 from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.trainer import Trained
+from crl_jax.infer.found import Found
 from crl_jax.infer.goodness import misfit
 from crl_jax.infer.moments import unit
-from crl_jax.latents import Latents, Structural
 from crl_jax.model.network import Network
 from crl_jax.recipes import Architecture
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.measures import negentropy, reliability, spared
+from crl_jax.verdict.measures.departures import Departures, find_departures
 
 _BENT_CONTEXT = 4
 
@@ -31,13 +31,13 @@ class Attempt:
     """A candidate result.
 
     Attributes:
-        tested: The model of `latents` as the training rows alone give it.
+        reader: What read it, if its model may be wider than the paper's.
         reliability: (d,), if it was measured.
     """
 
     encoded: Encoded
-    latents: Latents
-    tested: Latents
+    structure: Structure
+    reader: ReadOut | None
     evidence: Evidence
     reliability: np.ndarray | None
 
@@ -58,42 +58,30 @@ class Attempt:
         return self.network.architecture
 
     @property
-    def structure(self) -> Structure:
-        return self.latents.structure
-
-    @property
-    def wide(self) -> Structural | None:
-        """Its `latents`, if they may be wider than the paper's."""
-        return self.latents if isinstance(self.latents, Structural) else None
+    def is_flexible(self) -> bool:
+        """Whether it was read with curves and laws allowed, be they used or not."""
+        return bool(self.reader and self.structure.density.found.scm.curves)
 
     @property
     def shares(self) -> np.ndarray:
         """(interventions,): of each one's rows, those that respond."""
-        if self.wide:
-            return np.asarray(self.wide.interventions.share[1:], float)
-        return np.ones(len(self.structure.targets))
+        return _shares(self.structure, self.reader)[1:]
 
     @cached_property
     def logits(self) -> list[np.ndarray]:
         """For the held-out rows of each of some environments, their log-odds (rows, those)."""
         among, some = spaced(np.arange(len(self.shares)), MOST_WIDENED), self.shares < 1
         held = [self.encoded.held[e] for e in (0, *(among + 1))]
-        odds = self.tested.log_odds(np.concatenate(held))
+        odds = self.structure.log_odds(np.concatenate(held))
         odds[:, some] = with_escapers(odds[:, some], self.shares[some])
         ends = np.cumsum([len(h) for h in held])[:-1]
         return np.split(np.pad(odds[:, among], ((0, 0), (1, 0))), ends)
 
     @cached_property
-    def contrast(self) -> float:
-        """The held-out cross-entropy between environments."""
-        each = [(logsumexp(g, axis=1) - g[:, e]).mean() for e, g in enumerate(self.logits)]
-        return float(np.mean(each))
-
-    @cached_property
     def explained(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The nodes and the noise terms (rows, k) of some of each environment's rows."""
         some = (spaced(h, spared.MOST_ROWS) for h in self.reading.groups)
-        pairs = [self.latents.explain(h, e) for e, h in enumerate(some)]
+        pairs = [_explain(self.structure, h, e) for e, h in enumerate(some)]
         return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
     @cached_property
@@ -101,7 +89,7 @@ class Attempt:
         """(environments,), as `spared.measure` gives them."""
         d, terms = self.structure.d, self.explained[1]
         largest = np.array([spared.measure(noise, d) for noise in terms])
-        if not self.wide:
+        if not self.reader:
             return largest
         # Context is spared too, but it may hold bends of the latents.
         return np.maximum(largest, [spared.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
@@ -111,21 +99,31 @@ class Attempt:
         return find_departures(*self.explained, self.structure)
 
 
-def examine(task: Task, network: Network, trained: Trained) -> Attempt:
-    """Read a network's causal structure as its recipe does, and gather the evidence on it."""
-    return attempt_of(task, encode(task, network, trained))
+def _shares(structure: Structure, reader: ReadOut | None) -> np.ndarray:
+    shares = structure.density.interventions.share if reader else [1] * (len(structure.targets) + 1)
+    return np.asarray(shares, float)
 
 
-def attempt_of(task: Task, encoded: Encoded, latents: Latents | None = None) -> Attempt:
-    """Gather the evidence on `latents`. None takes those that the recipe's read-out leads to."""
-    reading, read, rebuilt = encoded.reading, task.recipe.read, encoded.rebuilt
-    latents = latents or task.first_latents.fit(reading, read)
-    structure, hits = latents.structure, latents.structure.target_matrix
-    # The density that the held-out rows test has seen none of them.
-    tested = latents.refit(encoded.seen, read)
-    noise = [tested.explain(h, e)[1] for e, h in enumerate(encoded.held)]
-    wide = latents if isinstance(latents, Structural) else None
-    shares = wide.interventions.share if wide else np.ones(len(noise))
+def _explain(structure: Structure, h: np.ndarray, e: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes, noise = structure.density.explain(h, e)
+    return structure.nodes(h) if nodes is None else nodes, noise
+
+
+def attempt_of(
+    task: Task, encoded: Encoded, reader: ReadOut | None = None, found: Found | None = None
+) -> Attempt:
+    """Gather the evidence on what `reader` has `found`, or else on the recipe's own read-out.
+
+    Either is of the training rows, so that the held-out ones can test it.
+    """
+    reading, rebuilt = encoded.reading, encoded.rebuilt
+    structure = (
+        reader.structure(found or reader.linear()) if reader else task.recipe.read(encoded.seen)
+    )
+    structure = structure.standardised(reading.groups[0])
+    noise = [_explain(structure, h, e)[1] for e, h in enumerate(encoded.held)]
+    wide, hits = reader and structure.density, structure.target_matrix
+    shares = _shares(structure, reader)
     rows, active = reading.moments.size, effects.certain(encoded.p_values)
     latent_rows, steadiness = (rows * shares)[1:] @ hits, None
     if wide and task.noise is not None:
@@ -159,7 +157,7 @@ def attempt_of(task: Task, encoded: Encoded, latents: Latents | None = None) -> 
     if steadiness is not None and (blurred := structure.crosstalk.blurred).any():
         directions = unit(reading.whitened(structure.unmixing[: structure.d][blurred]))
         steadiness[blurred] *= reliability.limit(directions)
-    return Attempt(encoded, latents, tested, evidence, steadiness)
+    return Attempt(encoded, structure, reader, evidence, steadiness)
 
 
 def _reliability(task: Task, encoded: Encoded, structure: Structure) -> np.ndarray:

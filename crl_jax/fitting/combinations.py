@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc, chndtr
 
+from crl_jax.analysis import effects
+from crl_jax.analysis.precision import Precision
 from crl_jax.data.parts import Parts
-from crl_jax.discover import effects
-from crl_jax.discover.precision import Precision
+from crl_jax.discover.combined import Combined
+from crl_jax.discover.structural import Structural
 from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
-from crl_jax.latents import Structural
-from crl_jax.latents.combined import Combined
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.generative import Model
 from crl_jax.model.treatment import treatment_of
@@ -42,7 +42,7 @@ def _extended(parts: Parts, task: Task, model: Model, moments: Moments) -> Model
     assert summary is not None
     members = np.eye(len(fitted), dtype=bool)
     members[~fitted] = parts.members[~fitted] @ members[parts.alone]
-    latents = Combined(model.latents, members[:, fitted], model.shares, summary.effect)
+    density = Combined(model.structure, members[:, fitted], model.shares, summary.effect)
     # No fit has seen these rows, so their means can be tested as they are.
     white = moments.whitened()
     # Shallow rows scatter more than the control's.
@@ -50,13 +50,14 @@ def _extended(parts: Parts, task: Task, model: Model, moments: Moments) -> Model
     shift = (white.mean[1:] ** 2).sum(1) / (scatter / white.size[1:] + 1 / white.size[0])
     q_value = effects.q_values(chdtrc(white.mean.shape[1], shift))
     q_value[fitted] = summary.q_value
+    structure = density.structure()
     summary = summary._replace(
         rows=task.environments.sizes[1:],
         effect=effects.sizes(moments),
         q_value=q_value,
-        responding=np.where(latents.structure.targets >= 0, latents.responding, np.nan),
+        responding=np.where(structure.targets >= 0, density.responding, np.nan),
     )
-    return replace(model, labels=task.labels, latents=latents, summary=summary)
+    return replace(model, labels=task.labels, structure=structure, summary=summary)
 
 
 def _with_hidden(parts: Parts, model: Model, rows: np.ndarray) -> tuple[Model, np.ndarray]:
@@ -64,16 +65,16 @@ def _with_hidden(parts: Parts, model: Model, rows: np.ndarray) -> tuple[Model, n
 
     Also return (parts,): the intervention from which each part is known, or -1.
     """
-    latents, source, d = model.latents, parts.alone, model.structure.d
-    hidden, hits = np.zeros(len(source), bool), np.zeros((len(source), d), bool)
-    if isinstance(latents, Structural):
-        hits = parts.own_hits(latents.structure.target_matrix)
+    structure, source = model.structure, parts.alone
+    hidden, hits = np.zeros(len(source), bool), np.zeros((len(source), structure.d), bool)
+    if isinstance(density := structure.density, Structural):
+        hits = parts.own_hits(structure.target_matrix)
         hidden = (source < 0) & hits.any(1)
         source[hidden] = (parts.members * rows[:, None]).argmax(0)[hidden]
-        latents = latents.with_copies(source[hidden], hits[hidden])
+        structure = replace(structure, density=density.with_copies(source[hidden], hits[hidden]))
     names, none = [parts.names[p] for p in np.flatnonzero(hidden)], np.zeros(0)
     found = Combinations(names, hits[hidden], [], none, none, none)
-    return replace(model, latents=latents, combinations=found), source
+    return replace(model, structure=structure, combinations=found), source
 
 
 def _departure(

@@ -1,5 +1,7 @@
 """The one test that compares two candidates: how well each tells the labels of held-out rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import logsumexp
 
@@ -11,6 +13,19 @@ from crl_jax.support.spacing import spaced
 CLEAR = 2.0
 # In nats a row, what fewer dimensions may lose at the labels beyond that.
 SPARE = 0.01
+Logits = Sequence[np.ndarray]
+
+
+def _scores(logits: Logits, counted: np.ndarray) -> list[np.ndarray]:
+    """Return the log-chances (rows,) of the labels, in each environment that is `counted`."""
+    own = np.flatnonzero(counted).tolist()
+    return [logits[e][:, e] - logsumexp(logits[e][:, counted], axis=1) for e in own]
+
+
+def _gain(rival: Logits, best: Logits, counted: np.ndarray) -> tuple[float, float]:
+    gains = list(map(np.subtract, _scores(rival, counted), _scores(best, counted)))
+    variance = sum(part.var() / len(part) for part in gains)
+    return float(np.mean([part.mean() for part in gains])), float(variance**0.5 / len(gains))
 
 
 def paired_gain(rival: Attempt, best: Attempt) -> tuple[float, float]:
@@ -23,18 +38,17 @@ def paired_gain(rival: Attempt, best: Attempt) -> tuple[float, float]:
         # Such a node is told from the control by how far it is stretched, and not by its fit.
         if clamped is not None:
             counted[1:] &= ~spaced(clamped, MOST_WIDENED)
-
-    def score(attempt: Attempt, e: int) -> np.ndarray:
-        return attempt.logits[e][:, e] - logsumexp(attempt.logits[e][:, counted], axis=1)
-
-    gains = [score(rival, e) - score(best, e) for e in np.flatnonzero(counted).tolist()]
-    variance = sum(part.var() / len(part) for part in gains)
-    return float(np.mean([part.mean() for part in gains])), float(variance**0.5 / len(gains))
+    return _gain(rival.logits, best.logits, counted)
 
 
-def loses_a_latent(lean: Attempt, roomy: Attempt) -> bool:
-    """Tell whether `lean` has fewer latents, and clearly misses what the others tell."""
-    if lean.structure.d >= roomy.structure.d:
-        return False
-    gain, error = paired_gain(roomy, lean)
+def clearly_loses(lean: Logits, roomy: Logits) -> bool:
+    """Tell whether the dimensions that `lean` lacks hold a latent, however faint."""
+    gain, error = _gain(roomy, lean, np.ones(len(lean), bool))
     return gain > SPARE + CLEAR * error
+
+
+def held_out_loss(attempt: Attempt) -> float:
+    """Return a loss by which restarts are ranked. They have one size and one model."""
+    found, scores = attempt.evidence, _scores(attempt.logits, np.ones(len(attempt.logits), bool))
+    misfit, error = found.dimensions * found.total_misfit, (found.reconstruction or 0) + 1e-3
+    return float(misfit + 0.5 * np.log(error) - np.mean([part.mean() for part in scores]))

@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import chdtri
 from sklearn.utils.extmath import randomized_svd
 
+from crl_jax.analysis.effects import whitener
+from crl_jax.analysis.factors import Factors, find_factors
 from crl_jax.data.environments import MIN_ROWS, Environments, Label
 from crl_jax.data.within import codes_of
-from crl_jax.discover.effects import whitener
-from crl_jax.discover.factors import Factors, find_factors
 from crl_jax.fitting.effect_tests import covariance, find_effects
 from crl_jax.fitting.feed import Feed
 from crl_jax.support.spacing import spaced

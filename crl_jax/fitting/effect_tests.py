@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.analysis import effects
+from crl_jax.analysis.dependence import inflation
+from crl_jax.analysis.factors import Factors
+from crl_jax.analysis.precision import CountingNoise
 from crl_jax.data.environments import Environments
-from crl_jax.discover import effects
-from crl_jax.discover.dependence import inflation
-from crl_jax.discover.factors import Factors
-from crl_jax.discover.precision import CountingNoise
 from crl_jax.fitting.feed import Feed
 
 # The features are too many to keep, so a few mixtures show whether their rows are dependent.

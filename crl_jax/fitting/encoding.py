@@ -1,15 +1,16 @@
 """What one trained network makes of the rows, before any model of the latents is read from it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover import activity, effects
-from crl_jax.discover.dependence import DEPENDENT
-from crl_jax.discover.precision import Precision
+from crl_jax.analysis import activity, effects
+from crl_jax.analysis.dependence import DEPENDENT
+from crl_jax.analysis.precision import Precision
 from crl_jax.discover.reading import Reading
-from crl_jax.fitting.task import Task
+from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.infer.error import TANGENT_ROWS, signal_share
 from crl_jax.model.network import Network
@@ -18,6 +19,7 @@ from crl_jax.verdict.measures import missing
 
 # The rows whose tangents give every environment's error, and the level of a faint effect.
 _ERROR_ROWS, _FAINT = 3000, 0.05
+_LABELLED_ROWS = 500
 
 
 class Rebuilt(NamedTuple):
@@ -54,6 +56,18 @@ class Encoded:
     rebuilt: Rebuilt | None
     missing: int
 
+    @cached_property
+    def logits(self) -> list[np.ndarray]:
+        """As an `Attempt`'s, but with a Gaussian for each environment, which needs no read-out."""
+        own = spaced(np.flatnonzero(np.append(True, self.seen.believed[1])), MOST_WIDENED + 1)
+        _, mean, cov = (part[own] for part in self.seen.moments.whitened())
+        held = [spaced(self.held[e], _LABELLED_ROWS) for e in own]
+        gaps = (np.concatenate(held) - self.seen.moments.mean[0]) @ self.seen.whitener - mean[
+            :, None
+        ]
+        logits = -0.5 * ((gaps @ np.linalg.inv(cov) * gaps).sum(2).T + np.linalg.slogdet(cov)[1])
+        return np.split(logits, np.cumsum([len(h) for h in held])[:-1])
+
 
 def _rebuild(task: Task, network: Network, trained: Trained) -> Rebuilt | None:
     if not (network.decodes and task.is_table):
@@ -69,11 +83,8 @@ def _with_error(task: Task, network: Network, reading: Reading, rebuilt: Rebuilt
     colouring, eye = reading.colouring, np.eye(len(reading.colouring))
     if task.noise is None:
         tangents = network.tangents(reading.params, spaced(rebuilt.h, TANGENT_ROWS))
-        signal = signal_share(
-            (t @ colouring.astype(np.float32) for t in tangents), rebuilt.residual
-        )
-        error = np.broadcast_to(colouring @ (eye - signal) @ colouring, reading.moments.cov.shape)
-        return replace(reading, signal=signal, error=error)
+        white = (tangent @ colouring.astype(np.float32) for tangent in tangents)
+        return reading.with_signal(signal_share(white, rebuilt.residual))
     shape = _ERROR_ROWS // len(reading.groups) + 1, len(eye)
     h = np.concatenate([np.resize(spaced(own, shape[0]), shape) for own in reading.groups])
     slopes = np.array([*network.tangents(reading.params, h)], float)

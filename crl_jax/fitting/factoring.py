@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from crl_jax.discover import effects
-from crl_jax.discover.agreement import FeatureShifts
-from crl_jax.discover.curvature import straighten
-from crl_jax.discover.factors import find_factors, further_axes
-from crl_jax.discover.precision import Precision, power
+from crl_jax.analysis import effects
+from crl_jax.analysis.agreement import FeatureShifts
+from crl_jax.analysis.curvature import straighten
+from crl_jax.analysis.factors import find_factors, further_axes
+from crl_jax.analysis.precision import Precision, power
 from crl_jax.discover.programmes import Tests
 from crl_jax.fitting.effect_tests import counting_noise, covariance, find_effects
 from crl_jax.fitting.task import Task

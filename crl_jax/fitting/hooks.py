@@ -61,9 +61,10 @@ class Hooks:
         return report
 
     def warn_if_idle(self) -> None:
-        if not self._trainings and (names := named_hooks(self._config)):
+        names = self._config.training + ["callback"] * (self._config.callback is not None)
+        if names and not self._trainings:
             warnings.warn(
-                f"Config's {names} had no effect: this table got a factor model, which needs no "
-                "training. To train networks, pass encoder='mlp'.",
+                f"Config's {' and '.join(names)} had no effect: this table got a factor model, "
+                "which needs no training. To train networks, pass encoder='mlp'.",
                 stacklevel=1,
             )

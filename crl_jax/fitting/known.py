@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from crl_jax.discover import graph
-from crl_jax.discover.align import regress
+from crl_jax.discover.structural import Structural
 from crl_jax.discover.structure import Structure
+from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.task import Task
-from crl_jax.infer.moments import Moments
 from crl_jax.verdict.finding import Dispute
 
 
@@ -46,20 +46,36 @@ def settled(task: Task, found: Structure) -> np.ndarray:
     return required | required.T | forbidden
 
 
-def constrained(task: Task, found: Structure, moments: Moments) -> tuple[Structure, list[Dispute]]:
+def _on_edges(attempt: Attempt, edges: np.ndarray) -> Structure:
+    """Fit the mechanisms again, along other `edges` (d, d)."""
+    found, moments, d = attempt.structure, attempt.reading.moments, len(edges)
+    own, parents = found.density, graph.forward_pairs(found.order, len(found.origin))
+    parents[:d, :d] = edges
+    if attempt.reader and attempt.is_flexible:
+        known, latents = np.asarray(own.found.weights) != 0, own.found.numbering[:d]
+        known[np.ix_(latents, latents)] = edges
+        again = attempt.reader.structure(attempt.reader.flexible(own.found, known))
+        kept = {name: getattr(found, name) for name in ("scores", "thresholds")}
+        return replace(again.standardised(attempt.reading.groups[0]), **kept)
+    kept_cov = moments.transform(found.unmixing).spared(found.target_matrix).cov
+    same = (edges == (found.adjacency != 0)).all(0)
+    adjacency = np.where(same, found.adjacency, graph.regress(kept_cov, parents)[:d, :d])
+    if isinstance(own, Structural):
+        own = own.on_edges(parents, moments)
+    return replace(found, adjacency=adjacency, density=own)
+
+
+def constrained(
+    task: Task, found: Structure, attempt: Attempt | None
+) -> tuple[Structure, list[Dispute]]:
     """Return `found` with the known edges, and those of them on which the data disagree."""
     required, forbidden, disputes = _masks(task, found)
     before = found.adjacency != 0
     # Where a required edge closes a cycle, the weakest of the data's own edges gives way.
     ranks = np.where(required, np.inf, (1 + found.scores) * (before & ~forbidden))
     edges = graph.strongest_dag(ranks, 0)
-    if (edges == before).all():
+    if attempt is None or (edges == before).all():
         return found, disputes
-    nodes = moments.transform(found.unmixing, found.origin)
-    k, d = len(found.origin), found.d
-    kept = nodes.pool(~np.pad(found.target_matrix, ((1, 0), (0, k - d))).T)
-    parents = [np.append(np.flatnonzero(column), range(d, k)).astype(int) for column in edges.T]
-    weights = regress(kept.cov, parents)[:d, :d]
     order = sorted(found.order, key=graph.ancestors(edges).sum(0).__getitem__)
-    adjacency = np.where((edges == before).all(0), found.adjacency, weights)
-    return replace(found, adjacency=adjacency, order=order), disputes
+    again = _on_edges(attempt, edges)
+    return replace(again, order=order, stability=found.stability), disputes

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.analysis import effects
 from crl_jax.data.source import Source
-from crl_jax.discover import effects
 from crl_jax.discover.programmes import Programmes, read_programmes
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
@@ -14,20 +14,18 @@ from crl_jax.fitting.attempt import Attempt, attempt_of
 from crl_jax.fitting.encoding import encode
 from crl_jax.fitting.factoring import Factoring, Scores, factor, noise_share
 from crl_jax.fitting.feed import Feed
+from crl_jax.fitting.networks import train
 from crl_jax.fitting.probe import Probe
 from crl_jax.fitting.result import Result, names_of, result_of
 from crl_jax.fitting.scheduler import Steps
-from crl_jax.fitting.search import Search
 from crl_jax.fitting.selection import Selection
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
-from crl_jax.latents import Structural
-from crl_jax.latents.noisy import Noisy
 from crl_jax.model.network import Network, network_of
 from crl_jax.observations.adjustment import Adjustment
 from crl_jax.observations.continuous import Continuous
 from crl_jax.observations.paired import AsGiven
-from crl_jax.recipes import Architecture, is_built_in
+from crl_jax.recipes import Architecture
 from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import listed
 
@@ -100,12 +98,11 @@ def _programmes(task: Task, factoring: Factoring, found: Programmes, why: str) -
     )
     return Result(
         *_maps(task, factoring.linear),
-        latents=Noisy(found.structure, found.responses),
+        structure=found.structure,
         moments=moments,
         p_values=p_values,
         shares=found.responses.share,
         reliability=found.reliability,
-        stability=0 * found.structure.adjacency,
         evidence=evidence,
         choice="",
         worth=factoring.worth,
@@ -117,22 +114,16 @@ def _linear_attempt(task: Task, factoring: Factoring) -> tuple[Task, Attempt]:
     task = _on_scores(task, factoring, factoring.linear)
     eye = np.eye(task.shape[0], dtype=np.float32)
     encoded = encode(task, *_maps(task, Scores(eye, eye, [], eye)))
-    return task, attempt_of(
-        task, encoded, Structural.linear(encoded.reading, ReadOut(encoded.seen))
-    )
+    return task, attempt_of(task, encoded, ReadOut(encoded.seen))
 
 
 def _select(task: Task, factoring: Factoring, searches: bool) -> Steps[tuple[Result, bool]]:
     """Return the best SCM, for the task's own features, and whether it passes the checks."""
-    wide, (own, first) = (
-        _on_scores(task, factoring, factoring.wide),
-        _linear_attempt(task, factoring),
-    )
-    if searches and not (is_built_in(task.recipe) and task.arguments["encoder"] == "auto"):
-        # The user's own networks are not to be replaced by a linear map.
-        (encoded,) = (a.encoded for a in (yield from Search(wide).train(own.shape[0])))
-        latents = Structural.linear(encoded.reading, ReadOut(encoded.seen))
-        first = attempt_of(wide, encoded, latents)
+    wide = _on_scores(task, factoring, factoring.wide)
+    own, first = _linear_attempt(task, factoring)
+    if searches and task.has_own_networks:
+        (encoded,) = yield from train(wide, own.shape[0], needed=True)
+        first = attempt_of(wide, encoded, ReadOut(encoded.seen))
     selection = Selection(wide, first)
     if searches and first.structure.identified != "span":
         yield from selection.search()
@@ -161,7 +152,7 @@ def _too_faint(names: list[str], signal: np.ndarray) -> list[str]:
 def _why_no_graph(task: Task, result: Result) -> str | None:
     found = result.evidence
     assert not isinstance(found, NoisyEvidence) and result.reliability is not None
-    names = names_of(task, result.latents.structure, result.moments)
+    names = names_of(task, result.structure, result.moments)
     if faint := _too_faint(names, result.reliability**2):
         return _FAINT.format(listed(faint))
     if (
@@ -169,7 +160,7 @@ def _why_no_graph(task: Task, result: Result) -> str | None:
         < _MOST_MISFIT + found.allowance + found.estimation
     ):
         return f"the interventions do not each change their targets alone (misfit {misfit:.3f})"
-    if result.latents.structure.identified == "span":
+    if result.structure.identified == "span":
         return "the interventions are pure shifts, which leave the covariance as it was"
     return None
 
@@ -182,7 +173,7 @@ def fit_noisy(task: Task) -> Steps[NoisyFit | None]:
     if task.shape[0] < 3 or (share := noise_share(task)) < _LITTLE_NOISE:
         return None
     final = task.arguments["normalize"] == "counts" or share > _MOSTLY_NOISE
-    if not (final or (is_built_in(task.recipe) and task.arguments["encoder"] == "auto")):
+    if task.has_own_networks and not final:
         return None
     factoring = factor(task)
     groups, moments = factoring.linear.groups, factoring.moments

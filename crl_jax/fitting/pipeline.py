@@ -4,8 +4,8 @@ from crl_jax.fitting.combinations import with_combinations, without_derived
 from crl_jax.fitting.noisy import NoisyFit, fit_noisy
 from crl_jax.fitting.result import Result, assemble, result_of
 from crl_jax.fitting.scheduler import Steps
-from crl_jax.fitting.search import find_attempts
 from crl_jax.fitting.selection import Selection
+from crl_jax.fitting.sizing import first_attempt
 from crl_jax.fitting.task import Task
 from crl_jax.model.generative import Model
 from crl_jax.verdict.evidence import Evidence
@@ -35,10 +35,8 @@ def _fit_model(task: Task) -> Steps[tuple[Task, Model]]:
 
 
 def _fit_networks(task: Task) -> Steps[Result]:
-    choice = f"The networks of method={task.recipe.name!r}."
-    if not (task.recipe.widens or task.arguments["mechanisms"] == "nonlinear"):
-        return result_of(task, (yield from find_attempts(task)), choice)
-    selection = Selection(task, (yield from find_attempts(task, alone=True))[0])
+    selection = Selection(task, (yield from first_attempt(task)))
     yield from selection.search()
     attempts = yield from selection.restarts()
-    return result_of(task, attempts, f"{choice} {selection.account(attempts[0])}")
+    choice = f"The networks of method={task.recipe.name!r}. {selection.account(attempts[0])}"
+    return result_of(task, attempts, choice)

@@ -25,7 +25,6 @@ from crl_jax.fitting.controls import check_pool, check_zero
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks, find_optimizer, named_hooks
 from crl_jax.fitting.task import Task
-from crl_jax.latents import LATENTS
 from crl_jax.model.own_encoder import as_linen, has_weights, takes
 from crl_jax.nn.pretrained import Pretrained
 from crl_jax.observations import OBSERVATIONS, choose_observation
@@ -67,7 +66,7 @@ def check_arguments(arguments: dict[str, Any]) -> None:
     """Check the estimator's arguments, as far as that needs no data."""
     recipe = find_recipe(arguments["method"])
     check_choice("intervention", arguments["intervention"], ("perfect", "imperfect"))
-    check_choice("mechanisms", arguments["mechanisms"], ("auto", *LATENTS))
+    check_choice("mechanisms", arguments["mechanisms"], ("auto", "linear", "nonlinear"))
     normalizations = dict.fromkeys(model.normalize for model in OBSERVATIONS.values())
     check_choice("normalize", arguments["normalize"], tuple(normalizations))
     check_integer("n_restarts", arguments["n_restarts"], 1)

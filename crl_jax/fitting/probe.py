@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.analysis import effects
+from crl_jax.analysis.factors import find_factors
+from crl_jax.analysis.grouping import group_interventions
 from crl_jax.data.environments import Environments
-from crl_jax.discover import effects
-from crl_jax.discover.factors import find_factors
-from crl_jax.discover.grouping import group_interventions
 from crl_jax.fitting.effect_tests import covariance, find_effects
 from crl_jax.fitting.feed import Feed
 from crl_jax.infer.moments import Moments

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from crl_jax.discover import effects, sharpen
-from crl_jax.discover.reading import Reading
-from crl_jax.discover.structure import Structure, without_effects
+from crl_jax.analysis import effects
+from crl_jax.discover.given import resampled_stability
+from crl_jax.discover.structure import Structure
 from crl_jax.fitting.all_rows import with_all_rows
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.features import with_features
@@ -15,7 +15,6 @@ from crl_jax.fitting.known import constrained
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.infer.moments import Moments
-from crl_jax.latents import Density, Structural
 from crl_jax.metrics import match, mcc
 from crl_jax.model.extent import PROBED, Extent
 from crl_jax.model.generative import Model
@@ -42,63 +41,58 @@ class Result:
         worth: (environments,), of a row, in independent ones.
         choice: Which model was fitted, and why.
         agreements: The MCC between this restart and each other one.
-        reading: What `latents` was fitted to, if its equations follow its edges.
+        attempt: What it was made of, unless its latents are programmes.
     """
 
     network: Network
     trained: Trained
-    latents: Density
+    structure: Structure
     moments: Moments
     p_values: np.ndarray
     shares: np.ndarray
     reliability: np.ndarray | None
-    stability: np.ndarray
     evidence: Evidence | NoisyEvidence
     choice: str
     worth: np.ndarray
     reach: Reach | None = None
     agreements: tuple[float, ...] = ()
     diverged: int = 0
-    reading: Reading | None = None
+    attempt: Attempt | None = None
 
 
-def _finished(task: Task, attempt: Attempt) -> tuple[Structure, np.ndarray]:
-    """Return the structure that a user gets of `attempt`, and its edges' stability (d, d)."""
-    found, reading = attempt.structure, attempt.reading
-    if sharpen.applies(found, reading):
-        sharp = sharpen.sharpen(found, reading)
-        return sharp.structure, sharp.stability(reading, task.seed)
-    return found.denoised(reading), attempt.latents.stability(reading, task.recipe.read, task.seed)
+def _stability(task: Task, attempt: Attempt) -> np.ndarray:
+    if (found := attempt.structure).stability is not None:
+        return found.stability.copy()
+    return resampled_stability(found, attempt.encoded.seen, task.recipe.read, task.seed)
 
 
 def result_of(task: Task, attempts: list[Attempt], choice: str) -> Result:
     """Return the first of the restarts `attempts`, with its edges' stability in all of them."""
     (best, *others), agreements = attempts, []
-    (structure, stability), held = _finished(task, best), best.encoded.held
-    latents = best.structure.latents(held[0])
+    structure, stability, held = best.structure, _stability(task, best), best.encoded.held
+    latents = structure.latents(held[0])
     for other in others:
         rival = other.structure.latents(other.encoded.held[0])
         ours, theirs = match(latents, rival)
-        stability[np.ix_(ours, ours)] += _finished(task, other)[1][np.ix_(theirs, theirs)]
+        stability[np.ix_(ours, ours)] += _stability(task, other)[np.ix_(theirs, theirs)]
         agreements.append(mcc(latents, rival))
     if task.budget.refused:
         choice += " The search for a better model was ended at its limit of training."
     return Result(
         network=best.network,
         trained=best.trained,
-        latents=best.latents.with_structure(structure),
+        structure=replace(structure, stability=stability / len(attempts)),
         moments=best.reading.moments,
         p_values=best.encoded.p_values,
         shares=best.shares,
         reliability=best.reliability,
-        stability=stability / len(attempts),
-        evidence=with_all_rows(task, best, structure),
+        evidence=with_all_rows(task, best),
         choice=" ".join(choice.split()),
         worth=best.encoded.worth,
         reach=find_reach(best.network, best.trained.params, structure.unmixing, np.vstack(held)),
         agreements=tuple(agreements),
-        reading=best.reading,
         diverged=task.n_restarts - len(attempts),
+        attempt=best,
     )
 
 
@@ -127,19 +121,13 @@ def _extent(task: Task, result: Result) -> Extent:
 
 
 def assemble(task: Task, result: Result) -> Model:
-    latents, stability, feed = result.latents, result.stability, task.feed
+    structure, feed = result.structure, task.feed
     if not result.evidence.active.any():
-        latents, stability = (
-            latents.with_structure(without_effects(latents.structure)),
-            0 * stability,
-        )
-    structure, disputes = constrained(task, latents.structure, result.moments)
-    if structure is not latents.structure:
-        latents = latents.with_structure(structure)
-        if isinstance(latents, Structural) and result.reading:
-            latents = latents.on_its_edges(result.reading)
+        structure = structure.without_effects()
+    structure, disputes = constrained(task, structure, result.attempt)
     for finding in of_known_edges(disputes):
         warnings.warn(str(finding.reason), stacklevel=1)
+    assert structure.stability is not None
     names = names_of(task, structure, result.moments)
     merged = structure.d < min(len(structure.origin), int((structure.targets >= 0).sum()))
     escapes = bool((result.shares % 1).any())
@@ -183,14 +171,14 @@ def assemble(task: Task, result: Result) -> Model:
     model = Model(
         arguments=task.arguments,
         labels=task.labels,
-        latents=latents,
+        structure=structure,
         recipe=task.recipe,
         architecture=result.network.architecture,
         params=result.trained.params,
         observation=feed.observation,
         reach=result.reach,
         features=feed.source.names,
-        stability=stability,
+        stability=structure.stability,
         diagnostics=replace(judge(case), reliability=reliability, model=result.choice),
         history=result.trained.history,
         adjustment=feed.adjustment,
@@ -206,7 +194,8 @@ def assemble(task: Task, result: Result) -> Model:
         return model
 
     def decoded() -> np.ndarray:
-        return model.inputs_of(latents.sample(np.random.default_rng(0), _CALIBRATION_ROWS, []))
+        rng = np.random.default_rng(0)
+        return model.inputs_of(structure.density.sample(rng, _CALIBRATION_ROWS, []))
 
     control = task.environments.rows[0]
     return replace(model, observation=model.observation.calibrated(feed.source, control, decoded))

@@ -7,21 +7,26 @@ held-out rows compares any two.
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.fitting.attempt import Attempt, attempt_of
-from crl_jax.fitting.comparison import CLEAR, SPARE, paired_gain
+from crl_jax.fitting.comparison import CLEAR, SPARE, held_out_loss, paired_gain
 from crl_jax.fitting.encoding import Encoded
+from crl_jax.fitting.networks import WideRuns, linear_map, train
 from crl_jax.fitting.scheduler import Steps
-from crl_jax.fitting.search import Search, is_mostly_noise
+from crl_jax.fitting.sizing import MAX_CONTEXT, free_representation
 from crl_jax.fitting.symptoms import Symptoms, mistakes_overlap, symptoms_of
 from crl_jax.fitting.task import MOST_WIDENED, Task
-from crl_jax.fitting.wide_runs import WideRuns
 from crl_jax.infer.found import Found
-from crl_jax.latents import Structural
 
 # In nats per dimension. A wider model that misfits by so much more than usual is the wrong one too,
 # and its freedom only bends the latents.
 _ADEQUATE = 0.025
+# Folds seldom leave a misfit above this.
+_GROSS = 0.05
+# Repairs lean on the decoder, which has little to give where most of the variance is noise.
+_MOSTLY_NOISE = 0.5
 # Past so many dimensions, or with fewer rows to a latent, nothing wider is tried unasked.
 _MOST_DIMENSIONS, _FEWEST_ROWS = 32, 100
 # How often a candidate is refined, and what that costs in first trainings.
@@ -35,11 +40,13 @@ class Selection:
     Attributes:
         tried: The wider models, in words.
         runs: Their trainings.
+        linear: The linear map that took the place of the first candidate, if one did.
     """
 
     def __init__(self, task: Task, first: Attempt) -> None:
         self.task, self.first, self.best, self.tried = task, first, first, dict[str, None]()
-        self.runs, self._usual = WideRuns(task, first.encoded), Search(task)
+        self.runs = WideRuns(task, first.encoded)
+        self.linear: Attempt | None = None
         self._curves_asked = task.arguments["mechanisms"] == "nonlinear"
         self._symptoms, self._refined_already = dict[Attempt, Symptoms](), set[Attempt]()
 
@@ -53,8 +60,8 @@ class Selection:
 
     def _is_as_asked(self, attempt: Attempt) -> bool:
         if self._curves_asked:
-            return bool(attempt.wide and attempt.wide.is_flexible)
-        return bool(attempt.wide or not self.task.parts)
+            return attempt.is_flexible
+        return bool(attempt.reader or not self.task.parts)
 
     def _severity(self, attempt: Attempt) -> tuple[int, Symptoms, float]:
         """Of as many symptoms, those that call for a later candidate are the milder."""
@@ -66,7 +73,10 @@ class Selection:
         if self._is_as_asked(rival) != self._is_as_asked(best):
             return self._is_as_asked(rival)
         ours, theirs = rival.evidence, best.evidence
-        if rival.wide and not best.wide and ours.total_misfit > ours.usual_misfit + _ADEQUATE:
+        if rival.reader and not best.reader and ours.total_misfit > ours.usual_misfit + _ADEQUATE:
+            return False
+        # A gross misfit that survives is the data's own, and more training only bends the latents.
+        if not rival.reader and ours.total_misfit > max(_GROSS, theirs.total_misfit / 2):
             return False
         gain, error = paired_gain(rival, best)
         if gain > CLEAR * error:
@@ -84,10 +94,10 @@ class Selection:
         self, encoded: Encoded, read: Callable[[ReadOut], Found] = ReadOut.linear, seed: int = 0
     ) -> Attempt:
         """Read a representation under the paper's model if that passes, and else by `read`."""
-        task, reader = self.task, ReadOut(encoded.seen, seed)
+        task, reader = self.task, ReadOut(encoded.seen, seed=seed)
         if task.noise is None and self.passes(narrow := attempt_of(task, encoded)):
             return narrow
-        return attempt_of(task, encoded, Structural.of(encoded.reading, reader, read(reader)))
+        return attempt_of(task, encoded, reader, read(reader))
 
     def _freed(self) -> Steps[Attempt | None]:
         """Allow several targets and escapers, on as many dimensions as the data fills."""
@@ -95,7 +105,7 @@ class Selection:
         task, found = self.task, None
         if not task.widens:
             found = self._read(self.first.encoded)
-        elif encoded := (yield from self.runs.sized(int(task.noise is not None))):
+        elif encoded := (yield from free_representation(self.runs, int(task.noise is not None))):
             found = self._read(encoded)
         # A random start and a linear one fold on different data. Factors need the linear one.
         for start in (1, 0) if task.widens and task.noise is None else ():
@@ -108,27 +118,33 @@ class Selection:
                     found = rival
         return None if found is None or mistakes_overlap(task, found) else found
 
+    def _again(self, k: int, count: int = 1, repair: int = 0) -> Steps[list[Attempt]]:
+        """Take fresh starts the way that the best went, as the recipe's `repair`-th does."""
+        task, wide, encoded = self.task, self.best.reader, list[Encoded | None]()
+        if not (wide and task.widens):
+            encoded += yield from train(task, k, count, repair)
+        for _ in range(count if wide and task.widens else 0):
+            encoded.append((yield from self.runs.free(k, repair + bool(repair), repair)))
+        return [self._read(one) if wide else attempt_of(task, one) for one in encoded if one]
+
     def _repaired(self, number: int) -> Steps[Attempt | None]:
-        """Start a fit like the best anew, as the recipe's `number`-th repair does."""
-        best = self.best
-        if not (best.wide and self.task.widens):
-            paper = self.first if best.wide else best
-            found = yield from self._usual.repaired(paper, range(number, number + 1))
-            return None if found is paper else self._read(found.encoded) if best.wide else found
-        encoded = yield from self.runs.free(best.architecture.latents, number + 1, number)
-        return self._read(encoded) if encoded else None
+        """Some folds come back from every start, so later repairs get a spare dimension."""
+        task, best, k = self.task, self.best, self.best.architecture.latents
+        room = k < min(best.structure.d + MAX_CONTEXT, task.shape[0]) and task.n_context is None
+        spare = number > 1 and room and task.recipe.searches and not best.reader
+        return next(iter((yield from self._again(k + spare, repair=number))), None)
 
     def _refined(self, attempt: Attempt) -> Steps[Attempt | None]:
         """Allow curves, laws and clamped nodes, and train the networks on under them."""
         self.tried["curves or other noise"], encoded = None, attempt.encoded
-        source = attempt.wide and attempt.wide.source
-        reader, found = source or (reader := ReadOut(encoded.seen), reader.linear())
+        reader = attempt.reader or ReadOut(encoded.seen)
+        found = attempt.structure.density.found if attempt.reader else reader.linear()
         trains = self.task.widens and attempt.architecture.encoder != "factors"
         # Training cannot undo a false hit, so sets of targets are read under curves first.
         if found.scm.curves is None and (reader.has_sets(found) or not trains):
             found = reader.widest(found)
         if not trains:
-            return attempt_of(self.task, encoded, Structural.of(encoded.reading, reader, found))
+            return attempt_of(self.task, encoded, reader, found)
         found = found.orderless or found
         again = yield from self.runs.refined(encoded, reader, found)
         return self._read(again, lambda reader: reader.flexible(found)) if again else None
@@ -150,84 +166,106 @@ class Selection:
                 self.best = rival
             elif not self.wins(rival, attempt):
                 return
-            if (attempt := rival).evidence.total_misfit > 2 * _ADEQUATE:
+            if (attempt := rival).evidence.total_misfit > _GROSS:
+                return
+
+    def _repairs(self) -> Iterator[Candidate]:
+        # Folds come from reconstruction, which images are not trained on.
+        repairable = self.task.recipe.repair and self.task.is_table and not self._is_mostly_noise()
+        for number in range(1, self.task.config.max_repairs + 1 if repairable else 0):
+            if not (before := self.best).evidence.suspect:
+                return
+            yield partial(self._repaired, number)
+            # A wider model has had another start already.
+            if self.best is before and (before.reader or before.evidence.total_misfit > _GROSS):
                 return
 
     def _candidates(self) -> Iterator[Candidate | None]:
         """Each gives a new representation. None stands for refining the best so far."""
-        task, lacks = self.task, self.symptoms(self.first)
+        task, lacks = self.task, self.symptoms(self.best)
         # A fold looks like a curve, and one of the free model's starts opens most.
         freed = lacks.hits or (lacks.curves and lacks.misfit and task.allows_sets)
         if freed := (freed and not lacks.clamps) or (task.noise is not None and task.widens):
             yield self._freed
         yield None
-        for number in range(1, task.config.max_repairs + 1):
-            if self.symptoms(before := self.best).misfit:
-                yield partial(self._repaired, number)
-            # A wider model has had another start already.
-            if before.wide and self.best is before:
-                break
+        yield from self._repairs()
         if not freed and task.allows_sets:
             yield self._freed
 
-    def _is_hopeless(self) -> bool:
-        """Tell whether nothing wider could be told from the first candidate."""
+    def _is_mostly_noise(self) -> bool:
+        return (self.first.evidence.reconstruction or 0) > _MOSTLY_NOISE
+
+    def _may_widen(self) -> bool:
+        """Tell whether anything wider is allowed, and could be told from the first candidate."""
         task, found = self.task, self.first.evidence
+        if not (found.active.any() and (task.recipe.widens or self._curves_asked)):
+            return False
         if task.parts or self._curves_asked or (task.max_targets or 1) > 1:
-            return not found.active.any()
+            return True
         few = min(found.rows[0], found.rows[1:].sum() / self.first.structure.d) < _FEWEST_ROWS
-        large = found.dimensions > _MOST_DIMENSIONS
-        return few or large or is_mostly_noise(self.first) or not found.active.any()
+        return not (few or found.dimensions > _MOST_DIMENSIONS or self._is_mostly_noise())
+
+    def _try_linear_map(self) -> None:
+        """Where the mixing is linear, networks can only add error."""
+        task, first = self.task, self.first
+        if task.widens and not (first.reader or task.has_own_networks or task.config.training):
+            encoded = linear_map(task, first.encoded)
+            if encoded and paired_gain(rival := attempt_of(task, encoded), first)[0] > -SPARE:
+                self.best = self.linear = rival
 
     def search(self) -> Steps[None]:
         """Leave the best candidate in `best`."""
-        if self._is_hopeless():
-            if not self.first.wide:
-                self.best = yield from self._usual.repaired(self.first)
-            return
-        for candidate in self._candidates():
-            if self.passes(self.best):
+        self._try_linear_map()
+        widens = self._may_widen()
+        # Settings of a training are a request for one.
+        owed = bool(self.task.config.training) and not self.first.trained.history
+        for candidate in self._candidates() if widens else self._repairs():
+            if widens and self.passes(self.best) and not owed:
                 return
-            if candidate and (rival := (yield from candidate())):
+            owed = False
+            if not candidate:
+                yield from self._refine(self.best)
+            elif rival := (yield from candidate()):
                 self.best = rival if self.wins(rival, self.best) else self.best
                 # Curves can hide what further targets gain.
                 gain, error = paired_gain(rival, self.best)
-                if rival is self.best or (rival.evidence.wider and gain >= -CLEAR * error):
+                close = rival is self.best or (rival.evidence.wider and gain >= -CLEAR * error)
+                if widens and close:
                     yield from self._refine(rival)
-            elif not candidate:
-                yield from self._refine(self.best)
+
+    def _rank(self, attempt: Attempt) -> tuple[bool, float]:
+        # Repairs change the weights of the loss, and with them the meaning of a method's score.
+        if "held_out_score" in (log := attempt.trained.history) and not self.task.recipe.repair:
+            return False, float(np.nanmin(log["held_out_score"]))
+        # Restarts get no repairs, so one that would need them must not displace a sound fit.
+        return attempt.evidence.suspect, held_out_loss(attempt)
 
     def restarts(self) -> Steps[list[Attempt]]:
         """Take further starts the way that the best went. Return them all, the best first."""
-        best, count, k = self.best, self.task.n_restarts - 1, self.best.architecture.latents
+        best, count = self.best, self.task.n_restarts - 1
         if not count:
             return [best]
         self.task.budget.allow_restarts(count)
-        if best.architecture.encoder == "factors":
+        if factors := best.architecture.encoder == "factors":
             # A linear map has nothing to train, but the search for its SCM has random starts.
             others = [self._read(best.encoded, seed=1 + seed) for seed in range(count)]
-        elif best.wide and self.task.widens:
-            others = []
-            for _ in range(count):
-                if encoded := (yield from self.runs.free(k, 0)):
-                    others.append(self._read(encoded))
         else:
-            others = yield from self._usual.more(k, count)
-            others = [self._read(other.encoded) if best.wide else other for other in others]
-        for place, other in enumerate(others if best.wide and best.wide.is_flexible else ()):
+            others = yield from self._again(best.architecture.latents, count)
+        for place, other in enumerate(others if best.is_flexible else ()):
             others[place] = (yield from self._refined(other)) or other
         alike = [one for one in others if one.evidence.wider == best.evidence.wider]
-        if best.architecture.encoder == "factors":
+        if factors or best is self.linear:
             # These often differ by rounding alone, which must not decide.
             alike = [one for one in alike if paired_gain(one, best)[0] > SPARE]
-        # Restarts get no repairs, so one that would need them must not displace a sound fit.
-        first = min([best, *alike], key=lambda one: (one.evidence.suspect, self._usual.cost(one)))
+        first = min([best, *alike], key=self._rank)
         return [first, *(one for one in (best, *others) if one is not first)]
 
     def account(self, best: Attempt) -> str:
         """Say which model `best` has, and why."""
+        if best is self.linear:
+            return "The mixing is linear, so their linear part was fitted again alone, and kept."
         if not (wider := best.evidence.wider):
-            tried = " or ".join(self.tried) * (not best.wide)
+            tried = " or ".join(self.tried) * (not best.reader)
             return f"A model with {tried} was tried, and did not beat the paper's." * bool(tried)
         said = f"Their model has {' and '.join(wider)}"
         if self._curves_asked or (self.task.parts and len(wider) == 1):

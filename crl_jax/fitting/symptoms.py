@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from crl_jax.analysis.changes import Changes, group_targets
 from crl_jax.data.environments import MIN_ROWS
-from crl_jax.discover.targets import Changes, group_targets
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.escapers import has_escapers
 from crl_jax.fitting.task import Task
@@ -72,13 +72,13 @@ def mistakes_overlap(task: Task, attempt: Attempt) -> bool:
 
 def symptoms_of(task: Task, attempt: Attempt) -> Symptoms:
     """Find those for which the user's arguments allow a remedy."""
-    found, wide, mechanisms = attempt.evidence, attempt.wide, task.arguments["mechanisms"]
+    found, wide, mechanisms = attempt.evidence, attempt.reader, task.arguments["mechanisms"]
     hits = (task.allows_sets and _changes_more(attempt)) or found.bent > _STRAIGHT
     if wide is None:
         hits = hits or bool(task.parts) or has_escapers(task, attempt)
     # An image's latents have too much error for a curve to be told from it.
     unasked = mechanisms == "auto" and task.is_table
-    if mechanisms == "nonlinear" and not (wide and wide.is_flexible):
+    if mechanisms == "nonlinear" and not attempt.is_flexible:
         curves = True
     else:
         close = found.typical(found.misfit) < _NOT_CURVES and found.bent <= _STRAIGHT

@@ -9,19 +9,18 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from crl_jax.analysis.effects import row_worth
 from crl_jax.config import Config
 from crl_jax.data.cleaning import Anomalies
 from crl_jax.data.environments import Environments, Label
 from crl_jax.data.fences import Fences
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.parts import Parts
-from crl_jax.discover.effects import row_worth
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
 from crl_jax.fitting.probe import Probe, probe_table
 from crl_jax.infer.plan import Plan, make_plan
-from crl_jax.latents import Latents, LinearGaussian, Structural, choose_latents
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.nn.pretrained import Pretrained
@@ -95,10 +94,9 @@ class Task:
         return None if (most := self.arguments["max_targets"]) == "auto" else int(most)
 
     @property
-    def first_latents(self) -> type[Latents]:
-        """The model that networks are first read with. Curves start from the paper's."""
-        kind = choose_latents(self.arguments["mechanisms"])
-        return LinearGaussian if kind is Structural else kind
+    def has_own_networks(self) -> bool:
+        """Whether the user chose the recipe or the encoder. No linear map takes their place."""
+        return not (is_built_in(self.recipe) and self.arguments["encoder"] == "auto")
 
     @property
     def widens(self) -> bool:

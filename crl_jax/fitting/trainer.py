@@ -61,7 +61,6 @@ class Run:
         adjust: Changes the freshly drawn parameters.
         own_code: The recipe or the encoder is a user's.
         seed: Of the parameters and the batches.
-        rows_seed: Of the rows sampled on the host. Restarts share it, so their scores compare.
         builds_on: A tree of the earlier results and choices that `adjust` starts from.
         once: Its program will seldom serve again, so it is compiled quickly and steps more slowly.
     """
@@ -74,9 +73,13 @@ class Run:
     adjust: Adjust
     own_code: bool
     seed: tuple[int, ...]
-    rows_seed: tuple[int, ...]
     builds_on: Any = ()
     once: bool = False
+
+    @property
+    def rows_seed(self) -> tuple[int, ...]:
+        """Of the rows sampled on the host. A fit's trainings share it, so their scores compare."""
+        return self.seed[0], 0
 
     @property
     def program(self) -> Hashable:

@@ -24,8 +24,8 @@ class Found(NamedTuple):
         rank: (k,), each node's place in the causal order. Context comes first.
         weights: (k, k), of the edges. A curve's is its root mean square slope in the control, with
             the sign of its mean slope.
-        backward: (k, k), the total effects against the order, where any edge is allowed. Without a
-            loop they are error.
+        effects: (k, k), the total effects of a line where any edge is allowed, as correlations.
+            Without a loop, those against the order are error. Under curves they are 0.
         cost: In nats a row, with the price of each hit. It compares read-outs of one kind.
         orderless: A linear SCM as it was while any edge was allowed. Curves start from this, since
             a line may put them in the wrong order, and training seldom turns an edge round.
@@ -39,7 +39,7 @@ class Found(NamedTuple):
     rank: Array
     edges: Edges
     weights: Array
-    backward: Array
+    effects: Array
     cost: Array
     orderless: "Found | None" = None
 
@@ -73,15 +73,15 @@ class Found(NamedTuple):
         """
         xp, order, weights = seen.cov.__array_namespace__(), self.numbering, self.weights
         _, mean, cov = seen.transform(self.unmixing, seen.mean[0])
-        eye, clean = xp.eye(len(order)), cov[0] - self.error[0]
-        gain = xp.linalg.solve(cov[0], clean).T
+        eye, clean = xp.eye(len(order)), self.nodes.cov[0] - self.error[0]
+        gain = xp.linalg.solve(self.nodes.cov[0], clean).T
         sign = 1 - 2 * ((mean @ gain.T * self.interventions.hits).sum(0) < 0)
         variance = (gain @ cov[0] * gain).sum(1)
         if soft:
             paths = xp.linalg.inv(eye - weights) - eye
             reach = xp.linalg.matrix_power((eye + (weights != 0)) / 2, len(eye)) * (1 - eye) > 0
             weights = xp.where(weights != 0, weights, paths * reach)
-        scale = sign * clean.diagonal().clip(variance) ** 0.5
+        scale = sign * (cov[0] - self.error[0]).diagonal().clip(variance) ** 0.5
         unmixing = (sign / variance**0.5)[:, None] * gain @ self.unmixing
         return unmixing[order], (weights * scale[:, None] / scale)[order][:, order] + 0.0
 

@@ -1,6 +1,6 @@
 """The causal order and the edges, with no knowledge of how many there are."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,6 +63,11 @@ def forward(rank: Array, hit: Array) -> Array:
     return (rank[:, None] < rank) & hit
 
 
+def quantile(pairs: Any) -> Any:
+    """Return the standard errors that no absent edge among so many `pairs` is likely to pass."""
+    return (2 * pairs.__array_namespace__().log(pairs.clip(20)) + 1) ** 0.5
+
+
 def edge_thresholds(backward: Array, allowed: Array, rows: Array, rules: Rules) -> Array:
     """Return (k,): the score above which an edge into each node is kept.
 
@@ -80,8 +85,7 @@ def edge_thresholds(backward: Array, allowed: Array, rows: Array, rules: Rules) 
     # With few rows the latents are uncertain too, which the scores' own errors leave out.
     least = jnp.where(rules.soft, _SMALLEST_SOFT_ERROR, _SMALLEST_ERROR)
     floor = jnp.maximum(least, 0.65 * least + 0.8 / jnp.sqrt(rows))
-    quantile = jnp.sqrt(2 * jnp.log(pairs.clip(20)) + 1)
-    found = quantile * jnp.maximum(floor, jnp.sqrt(1 / rows + bias))
+    found = quantile(pairs) * jnp.maximum(floor, jnp.sqrt(1 / rows + bias))
     return jnp.where(rules.threshold < 0, found, rules.threshold)
 
 

@@ -1,6 +1,7 @@
 """A linear Gaussian SCM, by maximum likelihood on the moments of scores that have error."""
 
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,25 +14,21 @@ from crl_jax.infer.descent import descend
 from crl_jax.infer.found import Found
 from crl_jax.infer.hits import Rules, choose_hits, prices, twinned
 from crl_jax.infer.moments import Moments, outer
-from crl_jax.infer.starts import find_starts
+from crl_jax.infer.starts import Starts
 from crl_jax.methods.contrastive import notears
 from crl_jax.scm import SCM, Interventions, moments
 
 # Each round's edges: any, those along the order, or those that passed their test. With any, an edge
 # can turn round by degrees. Its penalty on cycles is none at first, so that they show.
 ANY, ORDERED, TESTED = range(3)
-_ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED])
-_ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0], np.float32)
+_ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED, TESTED])
+_ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0, 0], np.float32)
 # In nats a row. These settle what the data leave open: a weight, and the error's scale.
 _RIDGE, _SCALE_PRIOR = 2e-4, 0.01
 # A do-intervention leaves its node this variance, which stands in for none.
 LEAST_VARIANCE = 0.05**2
-# So many are fitted where interventions hit several nodes. Single targets need but one.
-STARTS = 6
 # What alone tells two latents apart must be a clear miss: a hit there pays this share of its price.
 _TWIN_PRICE = 0.05
-# The starts take at most this share of a direction's variance for error.
-_MOST_ERROR = 0.6
 
 
 class _Point(NamedTuple):
@@ -162,8 +159,14 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
 
         grams, rows = _information(point.loadings, hits, white.size, precision, ties)
         bounds = graph.edge_thresholds(_effects(loose), allowed, rows, rules)
-        edges = graph.find_edges(point.weights, grams, rows, allowed, bounds)
-        edges = jax.tree.map(lambda a, b: jnp.where(kind == ORDERED, a, b), edges, state.edges)
+        tested = partial(graph.find_edges, point.weights, grams, rows, allowed & mask, bounds)
+        edges = jax.lax.cond((kind != ANY) & (following >= 0), tested, lambda: state.edges)
+        # Under the graph the latents are surer, so its edges are tested once more.
+        old = (kind == TESTED) & ~mask
+        edges = edges._replace(
+            scores=jnp.where(old, state.edges.scores, edges.scores),
+            stability=jnp.where(old, state.edges.stability, edges.stability),
+        )
         cost += price @ (hits.sum(1) * white.size) / white.size.sum()
         cost = jnp.where(kind == ORDERED, cost, state.cost)
 
@@ -177,54 +180,45 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
         masks = jnp.stack([~jnp.eye(k, dtype=bool) & chosen.any(0), allowed, edges.kept])
         return _State(point, chosen, masks[following], rank, loose, edges, cost), None
 
-    return jax.lax.scan(round_, start, (_ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], TESTED)))[0]
+    return jax.lax.scan(round_, start, (_ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], -1)))[0]
 
 
-def _start(turn: Array, hits: Array, clean: Moments, colouring: Array) -> _State:
-    k, (_, mean, cov) = len(turn), clean.transform(turn)
-    log_sd, none = 0.5 * jnp.log(cov.diagonal(0, 1, 2).clip(0.05)), jnp.zeros((k, k))
-    point = _Point(turn @ colouring, none, none[0], mean, log_sd, 0 * mean, none[0, 0])
+def _state(starts: Starts, number: Array | int) -> _State:
+    loadings, hits, mean, log_sd = (part[number] for part in starts)
+    k, none = len(loadings), 0 * loadings
+    point = _Point(loadings, none, none[0], mean, log_sd, 0 * mean, none[0, 0])
     mask, edges = ~jnp.eye(k, dtype=bool) & hits.any(0), graph.Edges(none, none[0], none)
     return _State(point, hits, mask, jnp.arange(k), point, edges, jnp.array(jnp.inf))
 
 
 def read_linear(
-    key: Array, seen: Moments, error: Array, rules: Rules, starts: Array | int
+    starts: Starts, count: Array | int, seen: Moments, error: Array, rules: Rules
 ) -> Found:
     """Find the hits, the order and the edges.
 
     Args:
+        count: Of the `starts` to fit. The likelihood chooses, with a price on each hit. With 0, the
+            first is fitted and keeps its hits.
         seen: Of the responders' scores, which are linear in the nodes.
         error: (environments, k, k), the covariance of the scores' error.
-        starts: How many to fit. The likelihood chooses, with a price on each hit.
     """
     with jax.default_matmul_precision("highest"):
         whitener, white = seen.whitener(), seen.whitened()
-        error = whitener @ error @ whitener
-        shares, axes = jnp.linalg.eigh(error[0])
-        colouring = axes * jnp.sqrt(1 - shares.clip(0, _MOST_ERROR)) @ axes.T
-        clean = white._replace(cov=white.cov - white.cov[0] + colouring @ colouring)
-        clean = clean.transform(jnp.linalg.inv(colouring))
-        turns, hits = find_starts(key, clean, rules)
-
+        error, count = whitener @ error @ whitener, jnp.minimum(count, len(starts.hits))
         price = prices(white, error[0]) * white.size / white.size.sum()
 
         def try_another(number: Array, best: _State) -> _State:
             """After several starts, the last turn is for the best one's twins."""
-            fresh, twins = number < count, twinned(best.hits, rules)
-            start = _start(turns[number], hits[number], clean, colouring)
-            again = best._replace(
-                hits=twins, mask=~jnp.eye(len(whitener), dtype=bool) & twins.any(0)
-            )
-            rival = _fit(
-                jax.tree.map(partial(jnp.where, fresh), start, again), white, error, rules, fresh
-            )
+            fresh, twins = number < count.clip(1), twinned(best.hits, rules)
+            mask = ~jnp.eye(len(whitener), dtype=bool) & twins.any(0)
+            both = _state(starts, number), best._replace(hits=twins, mask=mask)
+            start = jax.tree.map(partial(jnp.where, fresh), *both)
+            rival = _fit(start, white, error, rules, number < count)
             rebate = ~fresh * (1 - _TWIN_PRICE) * (price @ (twins & ~best.hits).sum(1))
             better = (number == 0) | (rival.cost - rebate < best.cost) | jnp.isnan(best.cost)
             return jax.tree.map(partial(jnp.where, better), rival, best)
 
-        first, count = _start(turns[0], hits[0], clean, colouring), jnp.minimum(starts, len(turns))
-        best = jax.lax.fori_loop(0, count + (count > 1), try_another, first)
+        best = jax.lax.fori_loop(0, count + (count != 1), try_another, _state(starts, 0))
 
         def found(point: _Point, mask: Array) -> Found:
             model = _model(point, best.hits, mask, white, error)
@@ -239,9 +233,12 @@ def read_linear(
                 rank=best.rank,
                 edges=best.edges,
                 weights=model.scm.adjacency,
+                effects=_effects(best.loose),
                 cost=best.cost,
-                backward=_effects(best.loose) * graph.forward(best.rank, best.hits.any(0)).T,
             )
 
-        orderless = found(best.loose, jnp.ones_like(best.mask))
-        return found(best.point, best.mask)._replace(orderless=orderless)
+        # As one batch, which compiles once.
+        pairs = (best.point, best.mask), (best.loose, jnp.ones_like(best.mask))
+        both = jax.vmap(found)(*jax.tree.map(lambda *parts: jnp.stack(parts), *pairs))
+        ordered, orderless = (jax.tree.map(itemgetter(i), both) for i in range(2))
+        return ordered._replace(orderless=orderless)

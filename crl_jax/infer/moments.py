@@ -65,6 +65,10 @@ class Moments(NamedTuple):
         second = self._xp.tensordot(share, self.cov + outer(self.mean), axes=1)
         return Moments(count, mean, second - outer(mean))
 
+    def spared(self, hits: Any) -> "Moments":
+        """Pool for each node the environments that spare it. `hits` is (interventions, up to k)."""
+        return self.pool(~np.pad(hits, ((1, 0), (0, self.mean.shape[1] - hits.shape[1]))).T)
+
     def whitener(self) -> Any:
         """Return (k, k) that gives the control the identity as its covariance."""
         values, vectors = self._xp.linalg.eigh(self.cov[0])

@@ -6,6 +6,7 @@ intervention spares are still white together, whatever the graph.
 
 from itertools import combinations
 from math import comb
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,27 @@ _SMOOTHING, _SOFTNESS = 5.0, 0.3
 _FEW_NODES, _RANDOM = 24, 14
 # The squared sine with the directions before it, past which one is taken for another node's.
 _APART = 0.3
+# So many are kept. They take at most this share of a direction's variance for error.
+STARTS, _MOST_ERROR = 6, 0.6
+
+
+class Starts(NamedTuple):
+    """The best first. Each has a leading axis of starts.
+
+    Attributes:
+        loadings: (k, k), of each noise term on the whitened scores.
+        hits, mean, log_sd: (environments, k), of the noise terms.
+    """
+
+    loadings: Array
+    hits: Array
+    mean: Array
+    log_sd: Array
+
+    @classmethod
+    def of(cls, loadings: Any, hits: Any, noise: Moments) -> "Starts":
+        variance = noise.cov.diagonal(0, -2, -1).clip(0.05)
+        return cls(loadings, hits, noise.mean, 0.5 * variance.__array_namespace__().log(variance))
 
 
 def _sets(k: int) -> np.ndarray:
@@ -57,7 +79,7 @@ def _of_directions(change: Array, weight: Array) -> Array:
     return left @ right
 
 
-def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]:
+def _search(key: Array, white: Moments, rules: Rules, several: bool) -> tuple[Array, Array]:
     """Search from closed forms and at random. Each intervention softly picks the nodes it hits.
 
     A pick costs the logarithm of the spared nodes' distance from white, and a price for each hit.
@@ -67,7 +89,7 @@ def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]
         environments, k). Each search's best comes before any second best, and repeats come last.
     """
     k, acts = white.mean.shape[1], rules.limits > 0
-    sets, eye = _sets(k), jnp.eye(k)
+    sets, eye = _sets(k) if several else np.eye(k, dtype=bool), jnp.eye(k)
     table = jnp.asarray(sets)
     spared = outer(~sets).reshape(len(sets), -1).astype(np.float32)
     barred = jnp.where(sets.sum(1) > rules.limits.clip(1)[:, None], jnp.inf, 0)
@@ -105,7 +127,7 @@ def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]
     turns = jax.vmap(_of_directions, (0, None))(changes, white.size * rules.founders)
     searches = _SEARCHES if k <= _FEW_NODES else _SEARCHES[:1]
     turns = jnp.broadcast_to(turns, (len(searches), *turns.shape))
-    if k <= _FEW_NODES:
+    if several and k <= _FEW_NODES:
         drawn = jax.random.uniform(key, (len(searches), _RANDOM, k, k), minval=-1)
         turns = jnp.concatenate([turns, jnp.linalg.qr(drawn)[0]], 1)
     cost, turns, hits = jax.vmap(jax.vmap(search, (0, None, None)))(turns, *searches.T)
@@ -115,3 +137,19 @@ def find_starts(key: Array, white: Moments, rules: Rules) -> tuple[Array, Array]
     marks = jnp.sin(np.sqrt(np.arange(len(acts), dtype=np.float32) + 2) @ hits).sum(-1)
     repeats = jnp.tril(jnp.abs(marks - marks[:, None]) < 1e-4, -1).any(1)
     return turns[fresh := jnp.argsort(repeats, stable=True)], hits[fresh]
+
+
+def find_starts(key: Array, seen: Moments, error: Array, rules: Rules, several: bool) -> Starts:
+    """Search the scores without their `error` (environments, k, k).
+
+    Args:
+        several: An intervention may hit several nodes, which takes random starts too. It is static.
+    """
+    with jax.default_matmul_precision("highest"):
+        whitener, white = seen.whitener(), seen.whitened()
+        shares, axes = jnp.linalg.eigh(whitener @ error[0] @ whitener)
+        colouring = axes * jnp.sqrt(1 - shares.clip(0, _MOST_ERROR)) @ axes.T
+        clean = white._replace(cov=white.cov - white.cov[0] + colouring @ colouring)
+        clean = clean.transform(jnp.linalg.inv(colouring))
+        turns, hits = (part[:STARTS] for part in _search(key, clean, rules, several))
+        return Starts.of(turns @ colouring, hits, jax.vmap(clean.transform)(turns))

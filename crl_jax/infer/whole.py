@@ -16,12 +16,13 @@ from crl_jax.infer.flexible import read_flexible
 from crl_jax.infer.found import Found
 from crl_jax.infer.hits import Rules
 from crl_jax.infer.likelihood import Freedom, Setting, first_parameters, flexible_form
-from crl_jax.infer.linear import STARTS, read_linear
+from crl_jax.infer.linear import read_linear
 from crl_jax.infer.linear_start import overwrite, repair_model
 from crl_jax.infer.moments import Moments
 from crl_jax.infer.plan import Plan, Problem, hybrid_defaults, make_plan, repair, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.infer.spec import Spec
+from crl_jax.infer.starts import STARTS, find_starts
 from crl_jax.methods.base import Params
 from crl_jax.methods.hybrid import FreeHybrid, Hybrid
 from crl_jax.nn.tables import MLP, Decoder, Encoder
@@ -138,7 +139,8 @@ class _Fitter:
         error = colouring @ (jnp.eye(k) - signal_share([tangents], residual)) @ colouring
         error, rules = jnp.broadcast_to(error, seen.cov.shape), self.rules(seen, held)
         if start is None:
-            found = read_linear(key, seen, error, rules, STARTS if self.spec.max_targets > 1 else 1)
+            starts = find_starts(key, seen, error, rules, several := self.spec.max_targets > 1)
+            found = read_linear(starts, STARTS if several else 1, seen, error, rules)
         else:
             error = start.unmixing @ error @ start.unmixing.T
             start = start._replace(error=error, scm=flexible_form(start.scm))

@@ -17,7 +17,6 @@ from crl_jax.io.header import HEAD_ROWS, Header, check_names, filled_rows, holds
 from crl_jax.io.limits import MAX_CELLS, check_cells
 from crl_jax.io.numerals import Marks, is_number, with_evidence
 from crl_jax.io.part import Wanted
-from crl_jax.io.regular import read_regular
 from crl_jax.io.table import Table
 
 _LONGEST_LINE = 1 << 24
@@ -104,7 +103,7 @@ def _marks(path: Path, delimiter: str, header: Header, text: list[int], wanted: 
     return marks._replace(decimal=".")
 
 
-def _read_any(
+def _rows(
     file: IO[str], header: Header, delimiter: str, decimal: str, text: list[int]
 ) -> pd.DataFrame:
     """Return the lines below `header`, however ragged, with a column for each place."""
@@ -140,11 +139,9 @@ def _read(path: Path, wanted: Wanted) -> Table:
     # Labels such as "NA" and "01" must stay as they are.
     text = [header.names.index(name) for name in wanted.text_columns(header.names)]
     text += [] if header.names[0] else [0]
-    marks, encoding = _marks(path, delimiter, header, text, wanted), wanted.dialect.encoding
-    layout = header, delimiter, marks.decimal or _NO_MARK, text
-    if encoding != "utf-8" or (frame := read_regular(path, *layout)) is None:
-        with _open(path, encoding) as file:
-            frame = _read_any(file, *layout)
+    marks = _marks(path, delimiter, header, text, wanted)
+    with _open(path, wanted.dialect.encoding) as file:
+        frame = _rows(file, header, delimiter, marks.decimal or _NO_MARK, text)
     check_cells(path, len(frame), len(header.names))
     frame.index += header.number + 1
     table = named(path, frame, header, "line", marks)

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from crl_jax.analysis.responders import responding, with_escapers
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Label, control_labels, encode_labels
 from crl_jax.data.fences import Fences
 from crl_jax.data.given import Given
 from crl_jax.data.names import Name
 from crl_jax.data.source import Source
-from crl_jax.discover.responders import responding, with_escapers
+from crl_jax.discover.combined import Combined
 from crl_jax.discover.structure import Structure
-from crl_jax.latents.base import Density
-from crl_jax.latents.combined import Combined
 from crl_jax.methods.base import Params
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.extent import PROBED, Extent, wild_rows
@@ -35,7 +34,7 @@ from crl_jax.verdict.diagnostics import Diagnostics
 class Model:
     """The result of a fit.
 
-    `latents` draws a representation, the network decodes it, and `observation` makes rows of that.
+    The structure's density draws scores, the network decodes them, and `observation` makes rows.
 
     Attributes:
         arguments: The estimator's, as they were at the fit.
@@ -53,7 +52,7 @@ class Model:
 
     arguments: dict[str, Any]
     labels: list[Label]
-    latents: Density
+    structure: Structure
     recipe: Recipe
     architecture: Architecture
     params: Params
@@ -69,10 +68,6 @@ class Model:
     combinations: Combinations | None = None
     fences: Fences | None = None
     extent: Extent | None = None
-
-    @property
-    def structure(self) -> Structure:
-        return self.latents.structure
 
     @property
     def network(self) -> Network:
@@ -142,8 +137,9 @@ class Model:
         if self.recipe.own_log_odds:
             head = self.network.log_odds
             odds = self._read(given, lambda h: head(self.params, h).astype(float))
-            return odds @ self.latents.members.T if isinstance(self.latents, Combined) else odds
-        odds, some = self._read(given, self.latents.log_odds), self.shares % 1 > 0
+            density = self.structure.density
+            return odds @ density.members.T if isinstance(density, Combined) else odds
+        odds, some = self._read(given, self.structure.log_odds), self.shares % 1 > 0
         odds[:, some] = with_escapers(odds[:, some], self.shares[some])
         return odds
 
@@ -172,7 +168,7 @@ class Model:
         for at, h in self._represent(source):
             latents.append(self.structure.latents(h))
             own = which[at][treated := which[at] >= 0]
-            odds = self.latents.own_log_odds(h[treated], own)
+            odds = self.structure.log_odds(h[treated], own)
             found[at[treated]] = responding(odds, self.shares[own])
         z = np.concatenate(latents)
         unplaced = np.flatnonzero(self.summary.unplaced) if self.summary else np.zeros(0, int)
@@ -199,15 +195,15 @@ class Model:
 
     def draw(self, rng: np.random.Generator, n: int, treatment: Treatment) -> np.ndarray:
         """Draw the representation (n, k). Each row may escape each of the interventions."""
-        applied, shares, _ = treatment
+        (applied, shares, _), sample = treatment, self.structure.density.sample
         if (shares == 1).all():
-            return self.latents.sample(rng, n, applied)
+            return sample(rng, n, applied)
         responds = rng.random((n, len(applied))) < shares
         patterns, which = np.unique(responds, axis=0, return_inverse=True)
         h = np.empty((n, self.architecture.latents))
         for index, pattern in enumerate(patterns):
             rows = which.ravel() == index
-            h[rows] = self.latents.sample(rng, rows.sum(), np.array(applied)[pattern].tolist())
+            h[rows] = sample(rng, rows.sum(), np.array(applied)[pattern].tolist())
         return h
 
     def sample(self, n: int, interventions: Sequence[Label], seed: Any) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from crl_jax.analysis.effects import q_values
 from crl_jax.data.environments import Label
-from crl_jax.discover.effects import q_values
 
 _MOST_MEMBERS, _LONGEST_NAME = 3, 48
 _LEVEL = 0.05

@@ -8,7 +8,7 @@ import numpy as np
 
 from crl_jax.data.environments import Label, as_label, control_labels
 from crl_jax.data.parts import Parts, split_label
-from crl_jax.latents.combined import Combined
+from crl_jax.discover.combined import Combined
 
 if TYPE_CHECKING:
     from crl_jax.model.generative import Model
@@ -45,9 +45,9 @@ def _numbers(model: "Model", labels: list[Label], label: Label) -> list[int]:
     if label == model.labels[0] or label in controls:
         return []
     if label in labels:
-        e, latents = labels.index(label), model.latents
+        e, density = labels.index(label), model.structure.density
         # A row may escape one part of a derived combination and not another.
-        if not (isinstance(latents, Combined) and latents.members[e].sum() > 1):
+        if not (isinstance(density, Combined) and density.members[e].sum() > 1):
             return [e]
     parts = Parts.of(labels, separator, controls)
     alone = {name: int(e) for name, e in zip(parts.names, parts.alone, strict=True) if e >= 0}

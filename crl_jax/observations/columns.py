@@ -11,6 +11,7 @@ from scipy import sparse
 
 from crl_jax.data.source import Source
 from crl_jax.observations.base import Blocks
+from crl_jax.support.subspace import leading_axes
 
 _WIDEST = 1024
 _COMPONENTS = 512
@@ -183,10 +184,13 @@ def _distinct(prints: np.ndarray, varying: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _basis(n: int, values: Values, columns: Columns, rng: np.random.Generator) -> np.ndarray:
-    """Return leading principal directions (inputs, components), by subspace iteration."""
+    """Return leading principal directions (inputs, components)."""
     sample = np.sort(rng.choice(n, min(n, 20_000), replace=False))
-    basis = rng.standard_normal((len(columns.kept), min(_COMPONENTS, n - 1)), np.float32)
-    for _ in range(3):
+
+    def times(axes: np.ndarray) -> Any:
         blocks = (columns.standardise(rows) for _, rows in values(sample))
-        basis, triangle = np.linalg.qr(sum(x.T @ (x @ basis) for x in blocks) / len(sample))
-    return basis / np.sqrt(np.abs(triangle.diagonal()).mean())
+        return sum(x.T @ (x @ axes) for x in blocks) / len(sample)
+
+    start = rng.standard_normal((len(columns.kept), min(_COMPONENTS, n - 1)), np.float32)
+    variance, axes = leading_axes(times, start, 2)
+    return axes / np.sqrt(np.abs(variance).mean())

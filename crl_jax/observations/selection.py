@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from crl_jax.observations.columns import Columns, Values
+from crl_jax.support.subspace import leading_axes
 
 MOST_FEATURES = 2000
 _SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 50_000_000
@@ -76,11 +77,11 @@ def _communality(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
     else:
         for index, block in enumerate(blocks):
             blocks[index] = columns.standardise(block)
-    product = rng.standard_normal((len(kept), _COMPONENTS), np.float32)
-    for _ in range(6):
-        basis, product = np.linalg.qr(product)[0], 0 * product
-        for x in blocks:
-            scores = x @ basis - centre @ basis
-            product += (x.T @ scores - np.outer(centre, scores.sum(0))) / n
-    variance, turn = np.linalg.eigh(basis.T @ product)
-    return (basis @ turn) ** 2 @ np.maximum(variance - (1 + (len(kept) / n) ** 0.5) ** 2, 0)
+
+    def times(axes: np.ndarray) -> np.ndarray:
+        pairs = ((x, x @ axes - centre @ axes) for x in blocks)
+        return sum(x.T @ scores - np.outer(centre, scores.sum(0)) for x, scores in pairs) / n
+
+    start = rng.standard_normal((len(kept), _COMPONENTS), np.float32)
+    variance, axes = leading_axes(times, start, 5)
+    return axes**2 @ np.maximum(variance - (1 + (len(kept) / n) ** 0.5) ** 2, 0)

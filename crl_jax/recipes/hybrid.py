@@ -1,14 +1,14 @@
-"""The default method."""
+"""The default method. The pickle of a derived recipe may name any of its five functions here."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from crl_jax.discover.reading import Reading
-from crl_jax.discover.structure import Structure, read_structure
+from crl_jax.discover.read_out import read_papers_model as read
 from crl_jax.infer.linear_start import linear_model, overwrite, repair_model
-from crl_jax.infer.plan import hybrid_defaults, repair
+from crl_jax.infer.plan import hybrid_defaults as plan
+from crl_jax.infer.plan import repair
 from crl_jax.methods.factors import CurvedMap, FactorMap
 from crl_jax.methods.hybrid import Hybrid
 from crl_jax.nn.tables import Encoder
@@ -42,21 +42,9 @@ def start(given: Start) -> Adjust:
     return partial(overwrite, new=new)
 
 
-def read(reading: Reading) -> Structure:
-    return read_structure(
-        reading.moments,
-        reading.active,
-        n_latents=reading.n_latents,
-        intervention=reading.intervention,
-        threshold=reading.config.edge_threshold,
-        refine=reading.config.refine,
-        signal=reading.signal,
-    )
-
-
 recipe = Recipe(
     name="hybrid",
-    plan=hybrid_defaults,
+    plan=plan,
     build=build,
     read=read,
     start=start,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.latents import Structural
+from crl_jax.discover.structure import Structure
 from crl_jax.model.generative import Model
 from crl_jax.report.drawing import svg_url
 from crl_jax.report.graph import Edge
@@ -20,16 +20,17 @@ class Curve(NamedTuple):
     image: str
 
 
-def _trace(latents: Structural, z: np.ndarray, edge: Edge) -> tuple[np.ndarray, np.ndarray]:
+def _trace(found: Structure, z: np.ndarray, edge: Edge) -> tuple[np.ndarray, np.ndarray]:
     """Return the cause's values, and its effect at each, averaged over the other causes in `z`."""
     # From the nodes' own scale to that of the latents.
-    scale = (latents.structure.unmixing @ np.linalg.inv(latents.unmixing)).diagonal()
+    scale = (found.unmixing @ np.linalg.inv(found.density.unmixing)).diagonal()
     centre = z[:, edge.source].mean()
     low, high = np.quantile(z[:, edge.source] - centre, [_TAIL, 1 - _TAIL])
     x = np.linspace(low, high, _POINTS)
     rows = np.tile(z[:_ROWS], (_POINTS, 1, 1))
     rows[..., edge.source] = centre + x[:, None]
-    y = latents.from_parents(rows.reshape(-1, z.shape[1]))[:, edge.target].reshape(_POINTS, -1)
+    y = found.density.from_parents(rows.reshape(-1, z.shape[1]))
+    y = y[:, edge.target].reshape(_POINTS, -1)
     return x * scale[edge.source], (y.mean(1) - np.interp(0, x, y.mean(1))) * scale[edge.target]
 
 
@@ -55,12 +56,12 @@ def _picture(x: np.ndarray, y: np.ndarray, wide: int, high: float) -> str:
 
 def edge_curves(model: Model, edges: list[Edge]) -> list[Curve]:
     """Draw the first of `edges`, all to one scale. A linear model has none to draw."""
-    latents = getattr(model.latents, "parts", model.latents)
-    latents = getattr(latents, "curves", latents)
-    if not (edges and isinstance(latents, Structural) and latents.scm.curves):
+    found = getattr(model.structure.density, "parts", model.structure)
+    found = getattr(found.density, "curves", None) or found
+    if not (edges and hasattr(own := found.density, "scm") and own.scm.curves):
         return []
-    z = latents.nodes(latents.sample(np.random.default_rng(0), 10 * _ROWS, []))
+    z = own.nodes(own.sample(np.random.default_rng(0), 10 * _ROWS, []))
     edges = sorted(edges[:_MOST], key=lambda edge: (edge.target, edge.source))
-    traces = np.array([_trace(latents, z, edge) for edge in edges])
+    traces = np.array([_trace(found, z, edge) for edge in edges])
     wide, high = np.ceil(np.abs(traces).max((0, 2))).astype(int).tolist()
     return [Curve(e, _picture(x, y, wide, high)) for e, (x, y) in zip(edges, traces, strict=True)]

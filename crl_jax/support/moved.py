@@ -7,11 +7,11 @@ from typing import Any
 
 # From each to its class, and where that is now.
 _MOVED = {
-    "crl_jax.architecture": ("Architecture", "crl_jax.model.pickles"),
-    "crl_jax.data.images": ("ImageScaler", "crl_jax.model.pickles"),
-    "crl_jax.data.tables": ("TableScaler", "crl_jax.model.pickles"),
+    "crl_jax.architecture": ("Architecture", "crl_jax.store.pickles"),
+    "crl_jax.data.images": ("ImageScaler", "crl_jax.store.pickles"),
+    "crl_jax.data.tables": ("TableScaler", "crl_jax.store.pickles"),
     "crl_jax.diagnostics": ("Diagnostics", "crl_jax.verdict.diagnostics"),
-    "crl_jax.fitted": ("Fitted", "crl_jax.model.pickles"),
+    "crl_jax.fitted": ("Fitted", "crl_jax.store.pickles"),
 }
 
 

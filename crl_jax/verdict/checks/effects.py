@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from crl_jax.analysis.dependence import DEPENDENT
 from crl_jax.data.cleaning import Anomalies
 from crl_jax.data.environments import MIN_ROWS, Label
-from crl_jax.discover.dependence import DEPENDENT
 from crl_jax.verdict.finding import DOUBTFUL, FAILED, OK, Case, ControlCheck, Finding, listed
 
 # Past these shares, of all rows and of one column's, what is left may not stand for the whole.

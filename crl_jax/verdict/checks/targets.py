@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from crl_jax.discover.grouping import ALIKE
+from crl_jax.analysis.grouping import ALIKE
 from crl_jax.verdict.checks.latents import of_factors
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 from crl_jax.verdict.finding import DOUBTFUL, FAILED, OK, Case, Finding, listed, measured

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover.basis import Basis, solve, squares
 from crl_jax.support.spacing import spaced
+from crl_jax.verdict.measures.basis import Basis, solve, squares
 
 _MOST_ROWS, _PRODUCTS, _ROWS_A_TERM = 2000, 100, 30
 

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from crl_jax.model.generative import Model
-from crl_jax.model.schema import VERSION, check_version, from_record, to_record
 from crl_jax.recipes import Recipe
+from crl_jax.store.schema import VERSION, check_version, from_record, to_record
 from crl_jax.support.atomic import replacing
 
 MAX_BYTES = 1 << 31

@@ -8,8 +8,8 @@ from joblib import wrap_non_picklable_objects
 
 from crl_jax.model.generative import Model
 from crl_jax.model.own_encoder import has_weights
-from crl_jax.model.schema import VERSION, from_record, to_record
 from crl_jax.recipes import is_built_in
+from crl_jax.store.schema import VERSION, from_record, to_record
 
 _WHERE = "This pickle"
 

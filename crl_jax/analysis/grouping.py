@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from crl_jax.discover.targets import Changes, group_targets
+from crl_jax.analysis.changes import Changes, group_targets
 from crl_jax.infer.moments import Moments, unit
 
 # Half of a shift's squared length lies along a direction with this cosine.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from crl_jax.discover.effects import combined
-from crl_jax.discover.targets import Changes
+from crl_jax.analysis.changes import Changes
+from crl_jax.analysis.effects import combined
 from crl_jax.infer.moments import Moments
 from crl_jax.metrics import area_under_curve
 

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.special import fdtrc, stdtr
 from scipy.stats import false_discovery_control
 
+from crl_jax.analysis.dependence import by_memory, inflation
+from crl_jax.analysis.precision import CountingNoise
 from crl_jax.data.environments import Environments
 from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
-from crl_jax.discover.dependence import by_memory, inflation
-from crl_jax.discover.precision import CountingNoise
 from crl_jax.infer.moments import Moments
 
 _BUNDLES, _SPLITS = 512, 1000

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crl_jax.infer.moments import unit
+from crl_jax.support.subspace import leading_axes
 
 MOST_FACTORS = 128
 # A factor that varies less than this, in units of its own noise, is mostly that noise.
@@ -48,10 +49,8 @@ def find_factors(cov: np.ndarray, rows: int, rounds: int = 12) -> Factors:
         noise = rows / (rows - p) / np.linalg.inv(cov + np.diag(_LEAST_NOISE * total)).diagonal()
     axes = np.random.default_rng(0).standard_normal((p, min(p, MOST_FACTORS + 12)))
     for _ in range(rounds):
-        scale = np.sqrt(noise)[:, None]
-        axes = np.linalg.qr(cov @ (axes / scale) / scale)[0]
-        variance, turn = np.linalg.eigh((axes / scale).T @ cov @ (axes / scale))
-        axes, variance, used = axes @ turn[:, ::-1], variance[::-1], noise
+        scale, used = np.sqrt(noise)[:, None], noise
+        variance, axes = leading_axes(lambda v, s=scale: cov @ (v / s) / s, axes, 1)  # type: ignore[misc]
         count = min(int((variance > edge).sum()), most)
         shared = noise * (axes[:, :count] ** 2 @ (variance[:count] - 1))
         noise = np.maximum(total - shared, _LEAST_NOISE * total)

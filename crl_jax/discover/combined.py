@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
 
-from crl_jax.discover.responders import with_escapers
+from crl_jax.analysis.responders import with_escapers
 from crl_jax.discover.structure import Structure
-from crl_jax.latents.base import Density
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Combined:
         strength: (parts,). Of several on one latent, the strongest holds.
     """
 
-    parts: Density
+    parts: Structure
     members: np.ndarray
     shares: np.ndarray
     strength: np.ndarray
@@ -31,51 +29,32 @@ class Combined:
     @cached_property
     def _holding(self) -> np.ndarray:
         """`members`, less the idle parts and those that a stronger one overrides."""
-        targets, rank = self.parts.structure.targets, np.argsort(np.argsort(self.strength))
+        targets, rank = self.parts.targets, np.argsort(np.argsort(self.strength))
         overrides = (targets[:, None] == targets) & (rank[:, None] > rank)
         return self.members & ~(self.members @ overrides) & (targets >= 0)
 
-    @cached_property
     def structure(self) -> Structure:
-        found, holding = self.parts.structure, self._holding
+        found, holding = self.parts, self._holding
         strongest = found.targets[np.where(holding, self.strength, -1).argmax(1)]
         targets = np.where(holding.any(1), strongest, -1)
-        return replace(found, targets=targets, hits=self.members @ found.target_matrix)
+        return replace(
+            found, targets=targets, hits=self.members @ found.target_matrix, density=self
+        )
 
     @property
     def responding(self) -> np.ndarray:
         """(interventions,): the share of rows that respond to any part."""
         return 1 - np.where(self._holding, 1 - self.shares, 1).prod(1)
 
-    def with_structure(self, structure: Structure) -> Self:
-        raise NotImplementedError("Change the parts' structure before they are combined.")
-
-    def log_odds(self, h: np.ndarray) -> np.ndarray:
+    def log_odds(self, h: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         odds, some, share = self.parts.log_odds(h), self.shares % 1 > 0, self.responding
         odds[:, some] = with_escapers(odds[:, some], self.shares[some])
         odds, some = odds @ self._holding.T, share % 1 > 0
         # Those that escape every part are taken out again.
         rest = -np.expm1(np.log1p(-share[some]) - odds[:, some])
         odds[:, some] += np.log(rest.clip(1e-300) / share[some])
-        return odds
-
-    def own_log_odds(self, h: np.ndarray, interventions: np.ndarray) -> np.ndarray:
-        return self.log_odds(h)[np.arange(len(h)), interventions]
+        return odds if which is None else odds[np.arange(len(h)), which]
 
     def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
         own = self._holding[list(interventions)].any(0)
-        return self.parts.sample(rng, n, np.flatnonzero(own).tolist())
-
-    def record(self) -> dict[str, Any]:
-        from crl_jax.latents import densities
-
-        kind = {model: kind for kind, model in densities().items()}[type(self.parts)]
-        own = {name: getattr(self, name) for name in ("members", "shares", "strength")}
-        return own | {"parts": {"kind": kind, **self.parts.record()}}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        from crl_jax.latents import densities
-
-        parts = densities()[record["parts"]["kind"]].from_record(record["parts"])
-        return cls(parts, record["members"], record["shares"], record["strength"])
+        return self.parts.density.sample(rng, n, np.flatnonzero(own).tolist())

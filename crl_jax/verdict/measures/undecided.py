@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.special import expit
 
-from crl_jax.discover import graph
-from crl_jax.discover.align import Regimes, free_latents
-from crl_jax.discover.reading import Reading
+from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.structure import Structure
+from crl_jax.infer.graph import quantile
 
 _ROUNDS = 30
 
@@ -41,20 +40,17 @@ def chance_of_reversal(effects: np.ndarray, order: list[int], error: float) -> n
     return chance[np.ix_(rank, rank)]
 
 
-def wrong_entries(found: Structure, reading: Reading) -> np.ndarray:
+def wrong_entries(found: Structure) -> np.ndarray:
     """Return (d, d): the chance that each entry is wrong, in a graph whose edges were tested."""
     d, edges = found.d, found.adjacency != 0
-    wrong, errors = np.zeros((d, d)), found.thresholds / graph.quantile(d)
+    bound = quantile(np.array(d * (d - 1) / 2))
+    wrong, errors = np.zeros((d, d)), found.thresholds / bound
     clear = ~found.crosstalk.blurred
-    tested = graph.forward_pairs(found.order, d) & np.outer(clear, clear)
-    chance = chance_of_edges((found.scores / errors)[tested], edges[tested], graph.quantile(d))
+    tested = forward_pairs(found.order, d) & np.outer(clear, clear)
+    chance = chance_of_edges((found.scores / errors)[tested], edges[tested], bound)
     wrong[tested] = np.abs(chance - edges[tested])
-    # A wider model takes its order from held-out rows, and not from these effects.
-    if found.hits is None and edges.any():
-        noise = reading.whitened(found.mechanisms.noise)
-        latents = free_latents(noise, Regimes.of(reading.moments.whitened(), found.targets))
-        effects = graph.noise_effects(latents, noise, d)
-        backward = effects.T[graph.forward_pairs(found.order, d)]
+    if (effects := found.effects) is not None and edges.any():
+        backward = effects.T[forward_pairs(found.order, d)]
         error = max(np.median(errors), np.sqrt(np.mean(backward**2)))
         turned = edges * chance_of_reversal(effects, found.order, error)
         wrong = np.maximum(wrong, turned + turned.T)

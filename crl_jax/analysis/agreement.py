@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crl_jax.discover.grouping import ALIKE, Grouping
+from crl_jax.analysis.grouping import ALIKE, Grouping
 from crl_jax.infer.moments import Moments
 
 # Features that saturate turn the shifts of one latent apart, but not as far as this cosine.

@@ -1,13 +1,10 @@
 """A model as a record of arrays and JSON. Its keys are the file format: see docs/formats.md."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from crl_jax.config import Config
 from crl_jax.data.fences import Fences
-from crl_jax.latents import densities
-from crl_jax.model import format1, format2
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.extent import Extent
 from crl_jax.model.generative import Model
@@ -15,12 +12,13 @@ from crl_jax.model.network import network_of
 from crl_jax.model.own_encoder import as_linen, kind_of
 from crl_jax.model.reach import Reach
 from crl_jax.model.summary import Summary
-from crl_jax.model.weights import named_weights, params_from
 from crl_jax.nn.constants import Constants
 from crl_jax.observations import OBSERVATIONS
 from crl_jax.observations.adjustment import Adjustment
 from crl_jax.recipes import RECIPES, Architecture, Recipe, is_built_in
 from crl_jax.recipes.architecture import ENCODERS, FACTOR_ENCODERS
+from crl_jax.store import format1, format2, latents
+from crl_jax.store.weights import named_weights, params_from
 from crl_jax.verdict.diagnostics import Diagnostics
 
 Record = dict[str, Any]
@@ -43,13 +41,10 @@ def check_version(version: int, where: str) -> None:
         )
 
 
-def _with_kind(part: Any, table: Mapping[str, type]) -> Record:
-    return {"kind": {model: kind for kind, model in table.items()}[type(part)], **part.record()}
-
-
 def to_record(model: Model) -> Record:
     """Return all of `model` but the code of a user's recipe or encoder."""
     sizes, arguments = model.architecture, dict(model.arguments)
+    kinds = {observation: kind for kind, observation in OBSERVATIONS.items()}
     # As pairs, since JSON would turn an integer label into text.
     aside = model.diagnostics.set_aside
     del arguments["method"]
@@ -63,7 +58,7 @@ def to_record(model: Model) -> Record:
         "arguments": arguments,
         "environments": model.labels,
         "features": model.features,
-        "latents": _with_kind(model.latents, densities()),
+        "latents": latents.to_record(model.structure),
         "network": {
             "encoder": sizes.encoder,
             "own": None if sizes.custom is None else kind_of(model.arguments["encoder"]),
@@ -76,7 +71,7 @@ def to_record(model: Model) -> Record:
             "reach": model.reach and model.reach._asdict(),
             "weights": named_weights(model.params, model.network),
         },
-        "observation": _with_kind(model.observation, OBSERVATIONS),
+        "observation": {"kind": kinds[type(model.observation)], **model.observation.record()},
         "edge_stability": model.stability,
         "diagnostics": asdict(model.diagnostics) | {"set_aside": list(aside.items())},
         "history": model.history,
@@ -148,7 +143,7 @@ def from_record(
         )
     kind = _known("observation model", record["observation"]["kind"], OBSERVATIONS, where)
     observation = OBSERVATIONS[kind].from_record(record["observation"])
-    kind = _known("latent model", record["latents"]["kind"], densities(), where)
+    _known("latent model", record["latents"]["kind"], latents.KINDS, where)
     architecture = Architecture(
         method=recipe.name,
         encoder=stored["encoder"],
@@ -176,7 +171,7 @@ def from_record(
     return Model(
         arguments=arguments,
         labels=record["environments"],
-        latents=densities()[kind].from_record(record["latents"]),
+        structure=latents.from_record(record["latents"]),
         recipe=recipe,
         architecture=architecture,
         params=params,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from crl_jax.discover.basis import Basis, solve, squares
 from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.structure import Structure
+from crl_jax.verdict.measures.basis import Basis, solve, squares
 
 _PRODUCTS, _ROWS_A_TERM = 90, 100
 # In nats a row, what a sound encoder's own error gives: at the average node, and at any one.

@@ -1,0 +1,85 @@
+"""From an SCM as `infer` finds it to the units, signs and names that a user gets."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from crl_jax.discover.crosstalk import Crosstalk, find_overlap
+from crl_jax.discover.reading import Reading
+from crl_jax.discover.structural import Structural
+from crl_jax.discover.structure import SHIFT_ONLY, Structure, covariance_change, oriented
+from crl_jax.infer.found import Found
+from crl_jax.infer.moments import Moments
+
+
+def _loadings(found: Found, whitener: np.ndarray) -> np.ndarray:
+    """Return (k, k): how each noise term moves the whitened scores, in the order of the latents."""
+    found, order = found.orderless or found, found.numbering
+    paths = np.linalg.inv(np.eye(len(order)) - found.weights)
+    return (paths @ np.linalg.inv(found.unmixing).T @ whitener)[order]
+
+
+def structure_of(
+    found: Found, reading: Reading, own: np.ndarray, responders: Moments, wide: bool
+) -> Structure:
+    """`found` is of the environments `own`, whose `responders` it was read from."""
+    # An intervention that was not read is like the control.
+    places = np.zeros(len(reading.moments.size), int)
+    places[own] = np.arange(len(own))
+    density, order = Structural.of(found, places, wide), found.numbering
+    hits, soft = np.asarray(density.interventions.hits), reading.intervention != "perfect"
+    seen = Moments(*(part[own] for part in reading.moments))
+    d, (unmixing, weights) = hits.any(0).sum(), found.standardised(seen, soft)
+    if found.orderless and not reading.config.refine:
+        unmixing = found.orderless.standardised(seen, soft)[0]
+    _, mean, cov = reading.moments.transform(unmixing, seen.mean[0])
+    strength = mean**2 + np.log(cov.diagonal(0, 1, 2).clip(1e-12)) ** 2 / 2 + 1e-12
+    loadings = _loadings(found, responders.whitener())
+    change = covariance_change(responders.whitened(), loadings, hits[own[1:]])
+    scores, stability, effects = (
+        np.asarray(part, float)[np.ix_(order[:d], order[:d])]
+        for part in (found.edges.scores, found.edges.stability, found.effects)
+    )
+    # A path is as stable as its weakest edge.
+    for via in range(d * soft):
+        stability = np.maximum(stability, np.minimum(stability[:, [via]], stability[via]))
+    return Structure(
+        origin=seen.mean[0],
+        unmixing=unmixing,
+        loadings=np.linalg.pinv(unmixing).T[:d],
+        crosstalk=Crosstalk.none(len(order), d),
+        targets=np.where(hits.any(1), (strength * hits).argmax(1), -1)[1:],
+        adjacency=weights[:d, :d] * (change >= SHIFT_ONLY) + 0.0,
+        scores=scores,
+        thresholds=np.asarray(found.edges.thresholds, float)[order[:d]],
+        order=np.argsort(np.asarray(found.rank)[order[:d]]).tolist(),
+        identified="span" if change < SHIFT_ONLY else "order" if soft else "graph",
+        density=density,
+        hits=hits[1:, :d],
+        covariance_change=change,
+        stability=stability * (change >= SHIFT_ONLY),
+        effects=effects if found.scm.curves is None else None,
+    )
+
+
+def with_crosstalk(found: Structure, reading: Reading) -> Structure:
+    """Correct the latents that overlap. Cross-talk looks like an edge, so none is claimed there."""
+    white, whitener = reading.moments.whitened(), reading.whitener
+    loadings = _loadings(found.density.found, whitener)
+    directions, blurred = find_overlap(white, found.targets, loadings)
+    if not blurred.any():
+        return found
+    latents, unclear = reading.whitened(found.unmixing), np.flatnonzero(blurred)
+    latents[unclear] = oriented(directions, white, found.targets)[unclear]
+    loadings, clear = np.linalg.pinv(latents).T[: found.d], np.outer(~blurred, ~blurred)
+    loadings[unclear] = latents[unclear]
+    crosstalk = Crosstalk.estimate(white, latents, found.targets, blurred)
+    return replace(
+        found,
+        unmixing=latents @ whitener,
+        loadings=loadings @ reading.colouring,
+        crosstalk=crosstalk._replace(weights=crosstalk.weights @ whitener),
+        adjacency=found.adjacency * clear + 0.0,
+        identified="span" if blurred.all() else found.identified,
+        stability=found.stability * clear,
+    )

@@ -1,0 +1,45 @@
+"""Many latents, in a representation with much error that its decoder understates."""
+
+import numpy as np
+import pytest
+from worlds import mixed_latents
+
+from crl_jax import metrics
+from crl_jax.discover import Moments, read_structure
+
+
+def noisy_code(seed, **settings):
+    """Return the truth, its latents, a noisy linear mixture of them, and what is read from that."""
+    truth, z, _ = mixed_latents(seed, **{"d": 32, "n": 4000} | settings)
+    rng, d = np.random.default_rng(seed), z.shape[-1]
+    h = z @ np.linalg.qr(rng.normal(size=(d, d)))[0] + 0.7 * rng.normal(size=z.shape)
+    whitener = (moments := Moments.of(h)).whitener()
+    error = 0.7**2 * whitener @ whitener
+    signal = (np.eye(d) - error) @ np.linalg.inv(np.eye(d) - error / 2)
+    return truth, z[0], h[0], read_structure(moments, np.asarray(truth.targets) >= 0, signal=signal)
+
+
+def best_linear(z, h):
+    return metrics.mcc(z, h @ np.linalg.lstsq(h, z)[0])
+
+
+@pytest.mark.parametrize("seed, settings", [(0, {}), (2, {"targets": (*range(32), 0, 1, -1)})])
+def test_a_noisy_code_gives_the_graph_and_the_best_linear_latents(seed, settings):
+    truth, z, h, found = noisy_code(seed, **settings)
+    latents = found.latents(h)
+    scores = metrics.evaluate(z, latents, truth.adjacency, found.adjacency, found.scores, 64)
+    assert scores["shd"] == 0 and scores["mcc"] > best_linear(z, h) - 0.003
+    assert not found.crosstalk.blurred.any()
+    np.testing.assert_allclose([latents.mean(0), latents.var(0) - 1], 0, atol=1e-6)
+
+    true, ours = metrics.match(z, latents)
+    scale = z.std(0)[true] * np.sign((z[:, true] * latents[:, ours]).sum(0))
+    expected = np.asarray(truth.adjacency)[np.ix_(true, true)] * scale[:, None] / scale
+    pairs, edges = np.ix_(ours, ours), expected != 0
+    assert np.abs(found.adjacency[pairs] - expected)[edges].mean() < 0.03
+    np.testing.assert_array_equal(found.stability[pairs] > 0.5, edges)
+
+
+def test_without_shifts_it_still_finds_the_latents():
+    _, z, h, found = noisy_code(1, shift=(0.0, 0.0), new_variance=(3.0, 6.0), n=10_000)
+    assert metrics.mcc(z, found.latents(h)) > best_linear(z, h) - 0.02
