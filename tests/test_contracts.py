@@ -67,20 +67,20 @@ def read_flexibly(reading):
 
 @pytest.mark.parametrize("read", [RECIPES["hybrid"].read, read_flexibly])
 def test_a_read_out_and_its_density(read):
-    truth, z, h = mixed_latents(0, d=4, n=20_000)
-    found, rng = read(Reading(h[:, :10_000], Moments.of(h[:, :10_000]))), np.random.default_rng(0)
+    truth, z, h = mixed_latents(0, d=4)
+    found, rng = read(Reading(h, Moments.of(h))), np.random.default_rng(0)
     graph, density = found.adjacency, found.density
     scores = metrics.evaluate(z[0], found.latents(h[0]), truth.adjacency, graph, graph, 8)
     assert scores["mcc"] > 0.99 and scores["shd"] == 0
     np.testing.assert_allclose(found.stability, graph != 0, atol=0.1)
 
+    of_half = read(Reading(h[:, :5000], Moments.of(h[:, :5000]))).density
     for e in range(5):
         drawn = density.sample(rng, 20_000, [e - 1] if e else [])
         np.testing.assert_allclose(
             drawn.mean(0) / h[0].std(0), h[e].mean(0) / h[0].std(0), atol=0.06
         )
-        for rows in (drawn, h[e, 10_000:]):
-            noise = density.explain(rows, e)[1]
+        for noise in (density.explain(drawn, e)[1], of_half.explain(h[e, 5000:], e)[1]):
             np.testing.assert_allclose(noise.T @ noise / len(noise), np.eye(4), atol=0.1)
         if e:
             # Bayes' rule: the posterior of equally likely environments averages to a half.

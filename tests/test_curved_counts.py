@@ -111,7 +111,9 @@ def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
         return optax.adam(rate, b2=0.95)
 
     hooks = {"optimizer": adam, "callback": lambda step, _: steps.append(step)}
-    model = fit(screen, replace(CONFIG, learning_rate=1e-7, **hooks), mechanisms="linear")
+    model = fit(
+        screen, replace(CONFIG, learning_rate=1e-7, max_repairs=0, **hooks), mechanisms="linear"
+    )
     assert any(isinstance(rate, jax.Array) for rate in rates)
     assert steps[:8] == list(range(200, 1601, 200))
     assert model.diagnostics_.model.startswith("A linear model")

@@ -237,7 +237,8 @@ def test_known_error_in_the_latents_makes_no_edges():
     h = z + 0.7 * np.random.default_rng(1).normal(size=z.shape)
     whitener = (moments := Moments.of(h)).whitener()
     told = read_structure(moments, signal=np.eye(5) - 0.7**2 * whitener @ whitener)
-    assert score(truth, z, h, told)["shd"] == 0 < score(truth, z, h, read_structure(moments))["shd"]
+    ours, theirs = (score(truth, z, h, one) for one in (told, read_structure(moments)))
+    assert ours["shd"] == 0 and ours["mcc"] > theirs["mcc"] + 0.01
 
 
 def test_without_a_refit_the_graph_stays_and_the_latents_differ():

@@ -10,7 +10,9 @@ SMALL = ["experiments.synthetic", "--d=3", "--n=300", "--mixing=linear", "--fit_
 
 
 def test_the_main_job_writes_its_table_results_and_figures(module, tmp_path):
-    done = module(*SMALL, "--seeds=2", "--config=steps=200,max_repairs=0", f"--out={tmp_path}")
+    # So few steps fail the checks, and every wider model would be tried.
+    quick = ["--config=steps=200,max_repairs=0", "--mechanisms=linear", "--max_targets=1"]
+    done = module(*SMALL, "--seeds=2", *quick, f"--out={tmp_path}")
     assert done.returncode == 0, done.stderr
     records = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
     assert [record["method"] for record in records] == ["hybrid", "contrastive"] * 2

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -6,6 +8,9 @@ from worlds import mixed_latents
 
 from crl_jax import CausalRepresentation, load
 from crl_jax.cli.labels import typed_edges
+from crl_jax.recipes import RECIPES
+
+READ_AS_AN_SCM = replace(RECIPES["linear"], name="read", read=RECIPES["hybrid"].read)
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +25,9 @@ def chain():
     x = z.reshape(-1, 4) @ rng.normal(size=(4, 8))
 
     def fit(**arguments):
-        model = CausalRepresentation(method="linear", control="0", random_state=0, **arguments)
+        model = CausalRepresentation(
+            control="0", random_state=0, **{"method": "linear"} | arguments
+        )
         return clone(model).fit(x, env)
 
     return fit
@@ -60,10 +67,10 @@ def test_an_edge_of_the_data_gives_way_where_a_required_one_closes_a_cycle(chain
     assert (rank[causes] < rank[effects]).all()
 
 
-@pytest.mark.parametrize("mechanisms", ["linear", "nonlinear"])
-def test_the_model_samples_without_a_forbidden_edge(chain, mechanisms):
+@pytest.mark.parametrize("more", [{}, {"mechanisms": "nonlinear"}, {"method": READ_AS_AN_SCM}])
+def test_the_model_samples_without_a_forbidden_edge(chain, more):
     with pytest.warns(UserWarning, match="forbidden"):
-        found = chain(mechanisms=mechanisms, forbidden_edges=[("b", "c")])._model.structure
+        found = chain(forbidden_edges=[("b", "c")], **more)._model.structure
     z = found.latents(found.density.sample(np.random.default_rng(0), 5000, []))
     on_others = np.linalg.lstsq(z[:, [0, 1, 3]], z[:, 2])[0]
     assert np.corrcoef(z.T)[0, 1] > 0.5 and abs(on_others[1]) < 0.05

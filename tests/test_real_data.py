@@ -68,7 +68,7 @@ def test_norman(real_data):
 def test_sachs_is_not_called_ok(real_data, tmp_path):
     files = map(str, sorted((real_data / "sachs").glob("[1-9]*.csv")))
     flags = ["--control=1. cd3cd28", "--normalize=log", "--n_restarts=1", f"--out={tmp_path}"]
-    assert main(["fit", *files, *flags, "--config=max_repairs=0"]) == 0
+    assert main(["fit", *files, *flags, "--config=max_repairs=0", "--mechanisms=linear"]) == 0
     assert json.loads((tmp_path / "summary.json").read_text())["verdict"] != "ok"
 
 

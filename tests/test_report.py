@@ -3,7 +3,6 @@ import io
 import re
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -97,7 +96,7 @@ def enlarged(model, interventions, d, rows):
         fitted,
         arguments=fitted.arguments | {"control": CONTROL},
         labels=labels,
-        latents=SimpleNamespace(structure=structure),
+        structure=structure,
         summary=summary,
         stability=rng.uniform(0.6, 1, (d, d)),
         diagnostics=found,
@@ -321,8 +320,7 @@ def test_a_graph_that_is_not_claimed_is_left_out_or_flagged(five):
 
     def render(weight):
         structure = replace(model._model.structure, adjacency=np.array([[0, weight], [0, 0]]))
-        latents = SimpleNamespace(structure=structure)
-        return render_report(altered(model, diagnostics=found, latents=latents), *data)
+        return render_report(altered(model, diagnostics=found, structure=structure), *data)
 
     assert 'id="graph"' not in render(0.0) and "each is a programme" in render(0.0)
     assert "its edges may all be wrong" in render(0.5)

@@ -43,7 +43,7 @@ def test_floats_round_trip(sep, decimal, tail, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_any_way_to_write_a_table_gives_it_back_from_both_readers(seed, tmp_path, monkeypatch):
+def test_any_way_to_write_a_table_gives_it_back(seed, tmp_path):
     rng = np.random.default_rng(seed)
     frame = (sample(seed).set_index("env") * 10.0 ** rng.integers(0, 7, 4)).round(2).reset_index()
     labels = rng.choice(

@@ -75,7 +75,7 @@ def split(white: Moments, found: Found, latents: int) -> Starts | None:
     changes = Changes(Moments(*(part[white.size > 0] for part in white)).regularised())
     members = hits[1 : 1 + len(changes.chance)].T[hits.any(0)]
     groups: list[np.ndarray] = []
-    for some in members.any(0, keepdims=True) if latents else members:
+    for some in members.max(0, keepdims=True) if latents else members:
         own = group_targets(changes, some, latents or k, exact=latents > 0)
         groups += [np.flatnonzero(own == j) for j in range(own.max() + 1)]
     if len(groups) > k or {*map(tuple, groups)} == {tuple(np.flatnonzero(m)) for m in members}:
@@ -85,7 +85,7 @@ def split(white: Moments, found: Found, latents: int) -> Starts | None:
         candidates, shares = changes.shared(group.tolist())
         directions[j], hits[1 + group, j] = candidates[shares.argmax()], True
     left, _, right = np.linalg.svd(directions)
-    return Starts.of(left @ right, hits, white.transform(left @ right))
+    return Starts.of(left @ right, hits, white.transform(left @ right).regularised())
 
 
 def find_overlap(

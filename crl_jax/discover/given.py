@@ -7,6 +7,7 @@ from crl_jax.discover.crosstalk import Crosstalk
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import SHIFT_ONLY, Read, Structure, covariance_change, oriented
+from crl_jax.infer.moments import regress
 from crl_jax.metrics import match
 
 # A method's own weights carry no standard errors, so their threshold is fixed.
@@ -44,7 +45,7 @@ def given_structure(
         identified = "span"
     if identified == "order":
         edges = graph.ancestors(edges)
-        weights = graph.regress(white.transform(latents).spared(hits).cov, edges)
+        weights = regress(white.transform(latents).spared(hits).cov, edges)
     return Structure(
         origin=origin,
         unmixing=latents @ reading.whitener,

@@ -28,11 +28,3 @@ def strongest_dag(scores: np.ndarray, threshold: float) -> np.ndarray:
             edges[i, j] = True
             reach |= reach[:, i, None] & reach[j]
     return edges
-
-
-def regress(cov: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Return (k, k): column j regresses node j on its `edges` (k, k), under `cov[j]` (k, k)."""
-    weights = np.zeros(edges.shape)
-    for j, own in enumerate(edges.T):
-        weights[own, j] = np.linalg.solve(cov[j][np.ix_(own, own)], cov[j][own, j])
-    return weights

@@ -36,11 +36,11 @@ _SHIFTED = 0.1
 
 @cache
 def _compiled(function: Any, small: bool = False, **static: Any) -> Any:
-    def run(*arguments: Any, key: Any = None, **more: Any) -> Any:
+    def read(*arguments: Any, key: Any = None, **more: Any) -> Any:
         keys = () if key is None else (as_key(key),)
         return function(*keys, *arguments, **static, **more)
 
-    program = single_precision()(jax.jit(run, compiler_options=compiler_options(small)))
+    program = single_precision()(jax.jit(read, compiler_options=compiler_options(small)))
     return lambda *arguments, **more: jax.device_get(program(*arguments, **more))
 
 
@@ -139,14 +139,18 @@ class ReadOut:
         seen = Moments(np.pad(responders.size, (0, spare)), mean[filled], cov[filled])
         limits, founders, parts = (part[filled] for part in rules[:3])
         padded = Rules(limits, founders, parts[:, filled], *rules[3:])
-        given, several = (seen, whitener @ self.error[filled] @ whitener, padded), limits.max() > 1
-        small = seen.cov.size <= (_SMALL_SEARCH if several else _SMALL_FIT)
-        starts = _compiled(find_starts, small, several=several)(*given, key=key_data(self.seed))
-        read = _compiled(read_linear, seen.cov.size <= _SMALL_FIT)
-        found = read(starts, 1, *given)
+        given, several = (
+            (seen, whitener @ self.error[filled] @ whitener, padded),
+            bool(limits.max() > 1),
+        )
         # A shift settles a single target, but a covariance alone points two ways.
         spread = seen._replace(mean=0 * seen.mean).regularised().divergence()[1 : len(mean)]
-        unshifted = ((mean[1:] ** 2).sum(1) < _SHIFTED * spread).any()
+        unshifted = bool(((mean[1:] ** 2).sum(1) < _SHIFTED * spread).any())
+        small = seen.cov.size <= (_SMALL_SEARCH if several else _SMALL_FIT)
+        search = _compiled(find_starts, small, several=several)
+        starts = search(*given, key=key_data(self.seed))
+        read = _compiled(read_linear, seen.cov.size <= _SMALL_FIT)
+        found = read(starts, 1, *given)
         if unshifted or (found.interventions.hits.sum(1) > 1).any():
             found = read(starts, STARTS, *given)
         if not (self.wide or several or unshifted) and (

@@ -58,7 +58,7 @@ def structure_of(
         hits=hits[1:, :d],
         covariance_change=change,
         stability=stability * (change >= SHIFT_ONLY),
-        effects=effects if found.scm.curves is None else None,
+        effects=None if density.scm.curves else effects,
     )
 
 

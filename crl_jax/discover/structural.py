@@ -9,9 +9,8 @@ import jax
 import numpy as np
 from scipy.special import expit, logit
 
-from crl_jax.discover.graph import regress
 from crl_jax.infer.found import Found, Proposal
-from crl_jax.infer.moments import Moments
+from crl_jax.infer.moments import Moments, regress
 from crl_jax.scm import SCM, Interventions, Joint
 from crl_jax.support.compilation import in_chunks
 
@@ -64,6 +63,8 @@ class Structural:
         proposal: For those nodes, in each environment's responders.
         found, clamped: While the fit goes on: what it was made of, and (environments, k), true
             where one holds a node at a constant.
+        tested: What explains rows in its place. The paper's model is tested with any edge allowed,
+            so that a misfit tells of the representation, and not of a faint edge or a loop.
     """
 
     origin: np.ndarray
@@ -72,10 +73,11 @@ class Structural:
     proposal: Proposal
     found: Any = None
     clamped: Any = None
+    tested: "Structural | None" = None
 
     @classmethod
-    def of(cls, found: Found, places: np.ndarray, clamps: bool) -> Self:
-        """`places` (environments,) are those in `found`. `clamps` allows do-interventions."""
+    def of(cls, found: Found, places: np.ndarray, wide: bool) -> Self:
+        """`places` (environments,) are those in `found`. Unless `wide`, it is the paper's model."""
         order = found.numbering
         mean, cov, error = (
             np.asarray(part, float)[places][:, order] for part in (*found.nodes[1:], found.error)
@@ -83,7 +85,8 @@ class Structural:
         proposal = Proposal.of(Moments(None, mean, cov[..., order]), error[..., order])
         scm = _tidied(_rows(found.scm, lambda part: part[places]), order)
         axes = np.asarray(found.origin, float), np.asarray(found.unmixing, float)[order]
-        return cls(*axes, scm, proposal, found, found.clamped[places][:, order] & clamps)
+        tested = None if wide or not found.orderless else cls.of(found.orderless, places, wide)
+        return cls(*axes, scm, proposal, found, found.clamped[places][:, order] & wide, tested)
 
     @property
     def interventions(self) -> Interventions:
@@ -120,7 +123,7 @@ class Structural:
         nodes, root = seen.transform(self.unmixing, self.origin), self.proposal.root
         nodes = nodes._replace(cov=nodes.cov - root.mT @ root)
         _, mean, cov = nodes.spared(self.interventions.hits[1:])
-        weights: Any = regress(cov, edges)
+        weights = regress(cov, edges)
         own = np.eye(len(edges)) - weights.T
         variance = np.einsum("jk,jkl,jl->j", own, cov, own).clip(0.01 * self.scm.variance)
         scm = self.scm._replace(adjacency=weights, mean=(own * mean).sum(1), variance=variance)
@@ -161,6 +164,8 @@ class Structural:
         The noise is standard normal if `h` is from that environment. Escapers come last, and have
         no nodes: theirs follow the control's mechanisms.
         """
+        if self.tested:
+            return self.tested.explain(h, environment)
         rng, e = np.random.default_rng(environment), np.full(len(h), environment)
         if (share := self.interventions.share[environment]) < 1:
             responds = rng.random(len(h)) < expit(self.log_odds(h, e - 1) + logit(share))

@@ -10,6 +10,7 @@ from crl_jax.analysis.precision import Precision
 from crl_jax.data.parts import Parts
 from crl_jax.discover.combined import Combined
 from crl_jax.discover.structural import Structural
+from crl_jax.discover.structure import Structure
 from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
 from crl_jax.model.combinations import Combinations
@@ -114,33 +115,38 @@ def _note(found: Combinations, names: list[str]) -> str:
     )
 
 
-def with_combinations(whole: Task, fitted: Task, model: Model) -> Model:
-    """Complete the `model` of the task `fitted`, which may lack combinations of the `whole` one."""
+def with_combinations(whole: Task, fitted: Task, model: Model, found: Structure) -> Model:
+    """Complete the `model` of the task `fitted`, which may lack combinations of the `whole` one.
+
+    Args:
+        found: Its structure before any known edges. A mistaken one would pass for a departure.
+    """
     if whole.parts is None:
         return model
     parts, feed = whole.parts, fitted.feed.of_rows(whole.feed.train, whole.feed.held)
     moments = _moments(task := replace(whole, feed=feed), model)
+    both = [model, replace(model, structure=found)]
     if fitted.interventions < whole.interventions:
-        model = _extended(parts, task, model, moments)
-    model, source = _with_hidden(parts, model, moments.size[1:])
+        both = [_extended(parts, task, one, moments) for one in both]
+    (model, source), (free, _) = (_with_hidden(parts, one, moments.size[1:]) for one in both)
     chosen = np.flatnonzero(parts.combined)
     results = np.tile([np.nan, np.nan, -1], (len(chosen), 1))
     for result, e in zip(results, chosen.tolist(), strict=True):
         own = np.flatnonzero(parts.members[e])
         if (source[own] >= 0).all() and e not in source[own]:
-            result[:] = _departure(model, moments, e, [parts.names[p] for p in own], source[own])
+            result[:] = _departure(free, moments, e, [parts.names[p] for p in own], source[own])
     departure, q_value, latent = results.T.copy()
     if (tested := np.isfinite(q_value)).any():
         q_value[tested] = effects.q_values(q_value[tested])
     assert model.combinations is not None
-    found = model.combinations._replace(
+    compared = model.combinations._replace(
         labels=[task.labels[e + 1] for e in chosen],
         departure=departure,
         q_value=q_value,
         latent=latent.astype(int),
     )
     *reasons, assumption = model.diagnostics.reasons
-    reasons += [_note(found, model.latent_names()), assumption]
+    reasons += [_note(compared, model.latent_names()), assumption]
     return replace(
-        model, combinations=found, diagnostics=replace(model.diagnostics, reasons=reasons)
+        model, combinations=compared, diagnostics=replace(model.diagnostics, reasons=reasons)
     )

@@ -12,6 +12,7 @@ from crl_jax.discover.structural import Structural
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.task import Task
+from crl_jax.infer.moments import regress
 from crl_jax.verdict.finding import Dispute
 
 
@@ -59,9 +60,11 @@ def _on_edges(attempt: Attempt, edges: np.ndarray) -> Structure:
         return replace(again.standardised(attempt.reading.groups[0]), **kept)
     kept_cov = moments.transform(found.unmixing).spared(found.target_matrix).cov
     same = (edges == (found.adjacency != 0)).all(0)
-    adjacency = np.where(same, found.adjacency, graph.regress(kept_cov, parents)[:d, :d])
+    adjacency = np.where(same, found.adjacency, regress(kept_cov, parents)[:d, :d])
     if isinstance(own, Structural):
         own = own.on_edges(parents, moments)
+    else:
+        own = own.estimate(moments, (np.eye(d) - adjacency).T @ found.unmixing, found.targets)
     return replace(found, adjacency=adjacency, density=own)
 
 

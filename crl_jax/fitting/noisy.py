@@ -19,6 +19,7 @@ from crl_jax.fitting.probe import Probe
 from crl_jax.fitting.result import Result, names_of, result_of
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.selection import Selection
+from crl_jax.fitting.symptoms import STRAIGHT
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.model.network import Network, network_of
@@ -165,8 +166,12 @@ def _why_no_graph(task: Task, result: Result) -> str | None:
     return None
 
 
-def fit_noisy(task: Task) -> Steps[NoisyFit | None]:
-    """Fit the factors, or return None where the features suit the task better."""
+def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
+    """Fit the factors, or return None where the features suit the task better.
+
+    Args:
+        last_resort: Networks on the features have failed.
+    """
     if not (task.is_table and task.encoder == "mlp" and task.recipe.yields_to_factors):
         return None
     task = _with_features(task)
@@ -176,14 +181,16 @@ def fit_noisy(task: Task) -> Steps[NoisyFit | None]:
     if task.has_own_networks and not final:
         return None
     factoring = factor(task)
+    # Among few features, the bends of a clean table pass for noise.
+    searches = final or _FEATURES_A_FACTOR * len(factoring.wide.loadings) <= task.shape[0]
+    if not (searches or last_resort) and factoring.bent > STRAIGHT:
+        return None
     groups, moments = factoring.linear.groups, factoring.moments
     reading = Reading(groups, moments, n_latents=task.n_latents, config=task.config)
     found = read_programmes(reading, factoring.tests)
     names, passes = names_of(task, found.structure, factoring.moments), False
     faint = _too_faint(names, found.signal)
     why: str | None = _FAINT.format(listed(faint))
-    # Among few features, the bends of a clean table pass for noise.
-    searches = final or _FEATURES_A_FACTOR * len(factoring.wide.loadings) <= task.shape[0]
     # A bend can pass for a faint programme, so a few are no reason not to try.
     hopeful = len(faint) <= _MOST_FAINT * len(names) and found.signal.min() > _NO_SIGNAL
     if hopeful and effects.certain(factoring.tests.p_values).any():

@@ -2,36 +2,39 @@
 
 from crl_jax.fitting.combinations import with_combinations, without_derived
 from crl_jax.fitting.noisy import NoisyFit, fit_noisy
-from crl_jax.fitting.result import Result, assemble, result_of
+from crl_jax.fitting.result import Result, assemble, case_of, result_of
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.selection import Selection
 from crl_jax.fitting.sizing import first_attempt
 from crl_jax.fitting.task import Task
 from crl_jax.model.generative import Model
 from crl_jax.verdict.evidence import Evidence
+from crl_jax.verdict.judge import judge
 from crl_jax.verdict.measures import unexplained
 
 
 def fit_steps(task: Task) -> Steps[Model]:
     """Fit, and leave each training to whoever runs these steps: see `scheduler`."""
-    fitted, model = yield from _fit_model(task)
-    return with_combinations(task, fitted, model)
+    fitted, result = yield from _fit(task)
+    return with_combinations(task, fitted, assemble(fitted, result), result.structure)
 
 
-def _fit_model(task: Task) -> Steps[tuple[Task, Model]]:
-    """Return the model, and the task that it is of: only the wider models fit combinations."""
+def _fit(task: Task) -> Steps[tuple[Task, Result]]:
+    """Return the result, and the task that it is of: only the wider models fit combinations."""
     singles = without_derived(task)
     noisy: NoisyFit | None = yield from fit_noisy(singles)
     if not (noisy and noisy.final):
         task = task if task.widens and task.is_table and task.cuts else singles
-        model = assemble(task, result := (yield from _fit_networks(task)))
+        result = yield from _fit_networks(task)
         # Where the networks cannot follow the mixing, a linear map does no better.
         too_bent = isinstance(result.evidence, Evidence) and unexplained.is_found(result.evidence)
-        if noisy is None or model.diagnostics.verdict != "failed" or too_bent:
-            return task, model
+        if too_bent or judge(case_of(task, result, result.structure)).verdict != "failed":
+            return task, result
+        if not (noisy := noisy or (yield from fit_noisy(singles, last_resort=True))):
+            return task, result
         noisy = noisy.after("The networks were tried, and failed their checks.")
     task.hooks.warn_if_idle()
-    return noisy.task, assemble(noisy.task, noisy.result)
+    return noisy.task, noisy.result
 
 
 def _fit_networks(task: Task) -> Steps[Result]:

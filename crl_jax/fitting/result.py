@@ -1,6 +1,7 @@
 """From what either kind of fit found to the model, with its summary and its verdict."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +25,7 @@ from crl_jax.model.summary import Summary, name_latents
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks.graph import of_known_edges
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
-from crl_jax.verdict.finding import Case
+from crl_jax.verdict.finding import Case, Dispute
 from crl_jax.verdict.judge import judge
 
 _CALIBRATION_ROWS = 4096
@@ -120,19 +121,13 @@ def _extent(task: Task, result: Result) -> Extent:
     return Extent.measure(result.network, result.trained.params, held, control)
 
 
-def assemble(task: Task, result: Result) -> Model:
-    structure, feed = result.structure, task.feed
-    if not result.evidence.active.any():
-        structure = structure.without_effects()
-    structure, disputes = constrained(task, structure, result.attempt)
-    for finding in of_known_edges(disputes):
-        warnings.warn(str(finding.reason), stacklevel=1)
-    assert structure.stability is not None
-    names = names_of(task, structure, result.moments)
+def case_of(
+    task: Task, result: Result, structure: Structure, disputes: Sequence[Dispute] = ()
+) -> Case:
+    """Gather what the verdict rests on, for `result` with this `structure`."""
     merged = structure.d < min(len(structure.origin), int((structure.targets >= 0).sum()))
     escapes = bool((result.shares % 1).any())
-    responding = result.shares * (structure.targets >= 0)
-    case = Case(
+    return Case(
         evidence=result.evidence,  # type: ignore[type-var]
         labels=task.labels,
         d=structure.d,
@@ -145,26 +140,37 @@ def assemble(task: Task, result: Result) -> Model:
         leaks=task.leaks,
         confounded=task.confounded,
         aside=task.environments.aside,
-        names=names,
+        names=names_of(task, structure, result.moments),
         hits=structure.hits,
         disputes=disputes,
         anomalies=task.anomalies,
         may_hide_a_fold=merged or escapes,
         control_rows=len(task.environments.rows[0]),
-        responding=responding,
+        responding=result.shares * (structure.targets >= 0),
         worth=result.worth,
         pooled=list(task.environments.controls),
         control=task.control,
         edges=structure.adjacency != 0,
         context=len(structure.origin) - structure.d,
     )
+
+
+def assemble(task: Task, result: Result) -> Model:
+    structure, feed = result.structure, task.feed
+    if not result.evidence.active.any():
+        structure = structure.without_effects()
+    structure, disputes = constrained(task, structure, result.attempt)
+    for finding in of_known_edges(disputes):
+        warnings.warn(str(finding.reason), stacklevel=1)
+    assert structure.stability is not None
+    case = case_of(task, result, structure, disputes)
     summary = Summary(
         rows=task.environments.sizes[1:],
         effect=effects.sizes(result.moments),
         q_value=effects.q_values(result.p_values),
-        responding=np.where(structure.targets >= 0, responding, np.nan),
+        responding=np.where(structure.targets >= 0, result.shares, np.nan),
         loadings=None,
-        names=names,
+        names=list(case.names),
     )
     values = [] if result.reliability is None else result.reliability.tolist()
     reliability = dict(zip(summary.names, values, strict=False))

@@ -11,7 +11,7 @@ from crl_jax.infer.found import CLAMPED_SD
 from crl_jax.verdict.measures import spared
 
 # The share of a noisy table's signal that may lie in curves which a linear map drops.
-_STRAIGHT = 0.04
+STRAIGHT = 0.04
 # In nats per dimension. No curve or law makes a linear model misfit by so much.
 _NOT_CURVES = 0.08
 # The share of signal in a clean latent, and of an effect that error puts off its direction.
@@ -73,7 +73,7 @@ def mistakes_overlap(task: Task, attempt: Attempt) -> bool:
 def symptoms_of(task: Task, attempt: Attempt) -> Symptoms:
     """Find those for which the user's arguments allow a remedy."""
     found, wide, mechanisms = attempt.evidence, attempt.reader, task.arguments["mechanisms"]
-    hits = (task.allows_sets and _changes_more(attempt)) or found.bent > _STRAIGHT
+    hits = (task.allows_sets and _changes_more(attempt)) or found.bent > STRAIGHT
     if wide is None:
         hits = hits or bool(task.parts) or has_escapers(task, attempt)
     # An image's latents have too much error for a curve to be told from it.
@@ -81,7 +81,7 @@ def symptoms_of(task: Task, attempt: Attempt) -> Symptoms:
     if mechanisms == "nonlinear" and not attempt.is_flexible:
         curves = True
     else:
-        close = found.typical(found.misfit) < _NOT_CURVES and found.bent <= _STRAIGHT
+        close = found.typical(found.misfit) < _NOT_CURVES and found.bent <= STRAIGHT
         # Curves pass for further targets, and are the cause that is left where nothing else helps.
         sets = attempt.structure.target_matrix.sum(1).max() > 1
         leeway = 1 if wide and (hits or sets or found.suspect) else found.leeway

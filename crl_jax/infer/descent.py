@@ -10,12 +10,12 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 _MOST_STEPS, _FIRST_STEP = 120, 0.2
-# In nats a row. It stops once so many steps in a row have each gained less.
-_TOLERANCE, _PATIENCE = 3e-6, 4
+# In nats a row, what float32 cannot tell. It stops once so many steps in a row promise little.
+_ROUNDING, _PATIENCE = 1e-6, 3
 
 
-def descend(objective: Callable[[Any], Array], start: Any) -> tuple[Any, Array]:
-    """Minimise by L-BFGS, and return the point and its value.
+def descend(objective: Callable[[Any], Array], start: Any, tolerance: Array) -> tuple[Any, Array]:
+    """Minimise by L-BFGS until a step promises less than `tolerance`. Return the point and value.
 
     It backtracks within its one loop. optax's line searches trace the objective several times,
     and compiling those takes far longer than any descent here.
@@ -30,10 +30,10 @@ def descend(objective: Callable[[Any], Array], start: Any) -> tuple[Any, Array]:
         reached, gradient = slope(trial)
         direction, memory = lbfgs.update(gradient, best[-1], trial)
         direction *= jnp.sign(direction @ gradient) * jnp.where(count == 0, _FIRST_STEP, 1)
-        better = (reached < value) & jnp.isfinite(direction).all()
+        better = (reached < value + _ROUNDING) & jnp.isfinite(direction).all()
         new = trial, reached, direction, memory
         best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, best)
-        close = jnp.abs(value - reached) < _TOLERANCE
+        close = jnp.where(better, direction @ gradient < tolerance, length < 1e-3)
         idle = jnp.where(close, idle + 1, idle * ~better)
         return count + 1, idle, jnp.where(better, 1.0, 0.3 * length), best
 

@@ -211,4 +211,6 @@ def read_flexible(
     root = setting.proposal.root @ (unmixing := unit(params.unmixing)).T
     scm, unmixing = scm_of(params, freedom), unmixing @ setting.whitener
     nodes = nodes._replace(cov=nodes.cov + (error := root.mT @ root))
-    return Found(setting.origin, unmixing, error, nodes, scm, rank, edges, slopes, 0 * slopes, cost)
+    return Found(
+        setting.origin, unmixing, error, nodes, scm, rank, edges, slopes, start.effects, cost
+    )

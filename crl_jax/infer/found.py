@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from crl_jax.infer.graph import Edges
-from crl_jax.infer.moments import Moments, apply
+from crl_jax.infer.moments import Moments, apply, regress
 from crl_jax.scm import SCM, Interventions
 
 # In the control's standard deviations. A node that varies less under an intervention is clamped.
@@ -25,7 +25,7 @@ class Found(NamedTuple):
         weights: (k, k), of the edges. A curve's is its root mean square slope in the control, with
             the sign of its mean slope.
         effects: (k, k), the total effects of a line where any edge is allowed, as correlations.
-            Without a loop, those against the order are error. Under curves they are 0.
+            Without a loop, those against the order are error.
         cost: In nats a row, with the price of each hit. It compares read-outs of one kind.
         orderless: A linear SCM as it was while any edge was allowed. Curves start from this, since
             a line may put them in the wrong order, and training seldom turns an edge round.
@@ -78,9 +78,9 @@ class Found(NamedTuple):
         sign = 1 - 2 * ((mean @ gain.T * self.interventions.hits).sum(0) < 0)
         variance = (gain @ cov[0] * gain).sum(1)
         if soft:
-            paths = xp.linalg.inv(eye - weights) - eye
             reach = xp.linalg.matrix_power((eye + (weights != 0)) / 2, len(eye)) * (1 - eye) > 0
-            weights = xp.where(weights != 0, weights, paths * reach)
+            spared = Moments(seen.size, mean, cov - self.error).spared(self.interventions.hits[1:])
+            weights = regress(spared.cov, reach)
         scale = sign * (cov[0] - self.error[0]).diagonal().clip(variance) ** 0.5
         unmixing = (sign / variance**0.5)[:, None] * gain @ self.unmixing
         return unmixing[order], (weights * scale[:, None] / scale)[order][:, order] + 0.0

@@ -64,7 +64,7 @@ def choose_hits(gains: Array, price: Array, rules: Rules) -> Array:
     # A dimension that only holds a bend of the others gains a little under many interventions.
     clear = hits & ((rank == 0) | (worth > _FOUNDING * price[:, None]))
     hits &= clear.any(0) | asked
-    # A node that was asked for takes an intervention with room for it, or one that others can spare.
+    # A node that was asked for takes an intervention with room for it, or one that can be spared.
     full = (hits.sum(1) >= rules.limits)[:, None]
     offers = jnp.where(full & (hits & (hits.sum(0) == 1)).any(1, keepdims=True), -jnp.inf, worth)
     taken = asked & ~hits.any(0) & (offers == offers.max(0)) & jnp.isfinite(offers)

@@ -23,8 +23,10 @@ from crl_jax.scm import SCM, Interventions, moments
 ANY, ORDERED, TESTED = range(3)
 _ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED, TESTED])
 _ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0, 0], np.float32)
-# In nats a row. These settle what the data leave open: a weight, and the error's scale.
-_RIDGE, _SCALE_PRIOR = 2e-4, 0.01
+# These settle what the data leave open: a weight, in nats, and the error's scale, in nats a row.
+_RIDGE, _SCALE_PRIOR = 1.5, 0.01
+# In nats a row, of the last round and of the others.
+_TOLERANCES = 2e-8, 6e-6
 # A do-intervention leaves its node this variance, which stands in for none.
 LEAST_VARIANCE = 0.05**2
 # What alone tells two latents apart must be a clear miss: a hit there pays this share of its price.
@@ -145,10 +147,11 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
         def objective(point: _Point) -> Array:
             model = _model(point._replace(kept=point.kept * soft), hits, mask, white, error)
             weights = model.scm.adjacency
-            priors = _RIDGE * (weights**2).sum() / k + _SCALE_PRIOR * point.log_scale**2
+            priors = _RIDGE * (weights**2).sum() / k / white.size.sum()
+            priors += _SCALE_PRIOR * point.log_scale**2
             return _cost(model.scores, white) + priors + acyclicity * notears(weights)
 
-        point, cost = descend(objective, state.point)
+        point, cost = descend(objective, state.point, jnp.where(following < 0, *_TOLERANCES))
         point, hit = point._replace(weights=point.weights * mask), hits.any(0)
         model = _model(point, hits, mask, white, error)
         nodes, precision, ties = _posterior(model, white)
@@ -184,9 +187,9 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
 
 
 def _state(starts: Starts, number: Array | int) -> _State:
-    loadings, hits, mean, log_sd = (part[number] for part in starts)
+    loadings, weights, hits, mean, log_sd = (part[number] for part in starts)
     k, none = len(loadings), 0 * loadings
-    point = _Point(loadings, none, none[0], mean, log_sd, 0 * mean, none[0, 0])
+    point = _Point(loadings, weights, none[0], mean, log_sd, 0 * mean, none[0, 0])
     mask, edges = ~jnp.eye(k, dtype=bool) & hits.any(0), graph.Edges(none, none[0], none)
     return _State(point, hits, mask, jnp.arange(k), point, edges, jnp.array(jnp.inf))
 

@@ -67,7 +67,7 @@ class Moments(NamedTuple):
 
     def spared(self, hits: Any) -> "Moments":
         """Pool for each node the environments that spare it. `hits` is (interventions, up to k)."""
-        return self.pool(~np.pad(hits, ((1, 0), (0, self.mean.shape[1] - hits.shape[1]))).T)
+        return self.pool(~self._xp.pad(hits, ((1, 0), (0, self.mean.shape[1] - hits.shape[1]))).T)
 
     def whitener(self) -> Any:
         """Return (k, k) that gives the control the identity as its covariance."""
@@ -82,6 +82,13 @@ class Moments(NamedTuple):
         """Return (environments,): each Gaussian's KL divergence from the standard normal."""
         spread = (self.cov.diagonal(0, 1, 2) - 1).sum(1) - self._xp.linalg.slogdet(self.cov)[1]
         return 0.5 * (spread + (self.mean**2).sum(1))
+
+
+def regress(cov: Any, edges: Any) -> Any:
+    """Return (k, k): column j regresses node j on its `edges` (k, k), under `cov[j]` (k, k)."""
+    xp, parents = cov.__array_namespace__(), edges.T
+    among = xp.where(outer(parents), cov, xp.eye(len(edges)))
+    return xp.linalg.solve(among, (cov.diagonal(0, 0, 2).T * parents)[..., None])[..., 0].T
 
 
 def outer(vectors: Any) -> Any:

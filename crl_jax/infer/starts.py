@@ -28,6 +28,10 @@ _FEW_NODES, _RANDOM = 24, 14
 _APART = 0.3
 # So many are kept. They take at most this share of a direction's variance for error.
 STARTS, _MOST_ERROR = 6, 0.6
+# In rows, the weight of an empty graph in the first guess at one.
+_SHRINKAGE = 50.0
+# Taking the error off can leave less variance than this, or none.
+_LEAST_VARIANCE = 0.05
 
 
 class Starts(NamedTuple):
@@ -35,18 +39,30 @@ class Starts(NamedTuple):
 
     Attributes:
         loadings: (k, k), of each noise term on the whitened scores.
+        weights: (k, k), of the edges.
         hits, mean, log_sd: (environments, k), of the noise terms.
     """
 
     loadings: Array
+    weights: Array
     hits: Array
     mean: Array
     log_sd: Array
 
     @classmethod
     def of(cls, loadings: Any, hits: Any, noise: Moments) -> "Starts":
-        variance = noise.cov.diagonal(0, -2, -1).clip(0.05)
-        return cls(loadings, hits, noise.mean, 0.5 * variance.__array_namespace__().log(variance))
+        """Make one start, given the moments of its `noise` terms.
+
+        Cut off alone, a node is what is then independent of all other noise terms.
+        """
+        xp, alone = noise.cov.__array_namespace__(), hits & (hits.sum(1, keepdims=True) == 1)
+        (values, axes), eye = xp.linalg.eigh(noise.cov), xp.eye(len(loadings))
+        precision = axes / values.clip(_LEAST_VARIANCE)[:, None] @ axes.mT
+        shares = alone * noise.size[:, None] / (noise.size @ alone + _SHRINKAGE)
+        effects = (precision * (shares / precision.diagonal(0, 1, 2))[:, None]).sum(0)
+        weights = eye - xp.linalg.inv(eye + effects * (1 - eye))
+        log_sd = 0.5 * xp.log(noise.cov.diagonal(0, 1, 2).clip(_LEAST_VARIANCE))
+        return cls(loadings, weights, hits, noise.mean, log_sd)
 
 
 def _sets(k: int) -> np.ndarray:
@@ -152,4 +168,4 @@ def find_starts(key: Array, seen: Moments, error: Array, rules: Rules, several: 
         clean = white._replace(cov=white.cov - white.cov[0] + colouring @ colouring)
         clean = clean.transform(jnp.linalg.inv(colouring))
         turns, hits = (part[:STARTS] for part in _search(key, clean, rules, several))
-        return Starts.of(turns @ colouring, hits, jax.vmap(clean.transform)(turns))
+        return jax.vmap(Starts.of)(turns @ colouring, hits, jax.vmap(clean.transform)(turns))

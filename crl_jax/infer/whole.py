@@ -139,7 +139,8 @@ class _Fitter:
         error = colouring @ (jnp.eye(k) - signal_share([tangents], residual)) @ colouring
         error, rules = jnp.broadcast_to(error, seen.cov.shape), self.rules(seen, held)
         if start is None:
-            starts = find_starts(key, seen, error, rules, several := self.spec.max_targets > 1)
+            several = self.spec.max_targets > 1
+            starts = find_starts(key, seen, error, rules, several)
             found = read_linear(starts, STARTS if several else 1, seen, error, rules)
         else:
             error = start.unmixing @ error @ start.unmixing.T

@@ -1,6 +1,7 @@
 """The informative features of a wide table. No label is used, so later tests keep their level."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -78,7 +79,7 @@ def _communality(columns: Columns, values: Values, n_rows: int) -> np.ndarray:
         for index, block in enumerate(blocks):
             blocks[index] = columns.standardise(block)
 
-    def times(axes: np.ndarray) -> np.ndarray:
+    def times(axes: np.ndarray) -> Any:
         pairs = ((x, x @ axes - centre @ axes) for x in blocks)
         return sum(x.T @ scores - np.outer(centre, scores.sum(0)) for x, scores in pairs) / n
 
