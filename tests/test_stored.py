@@ -68,7 +68,7 @@ def test_a_stored_model_gives_what_it_gave_and_again_after_saving(path, tmp_path
     then = np.load(path.with_suffix(".npz"))
     check_outputs(model, then)
     model.save(tmp_path / "model")
-    check_outputs(load(tmp_path / "model", **OWN), then)
+    check_outputs(load(tmp_path / "model", **OWN | {"method": model.method}), then)
 
 
 @pytest.mark.parametrize("name", ["annotated.safetensors", "annotated.pickle"])

@@ -198,6 +198,10 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
         why, passes = _why_no_graph(task, result), passes or searches
     if why:
         result, passes = _programmes(task, factoring, found, why), False
+        # Only an SCM has a use for these.
+        usual = {"max_targets": ("auto", 1), "mechanisms": ("auto", "linear"), "n_restarts": (1,)}
+        if idle := [name for name, values in usual.items() if task.arguments[name] not in values]:
+            result = replace(result, choice=f"Without a graph, {' and '.join(idle)} had no effect.")
     sizes = result.network.architecture
     kind = "nonlinear" if sizes.factors else "linear"
     choice = (
