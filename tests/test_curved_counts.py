@@ -112,7 +112,11 @@ def test_the_linear_model_stays_if_it_is_not_beaten(screen: Screen) -> None:
 
     hooks = {"optimizer": adam, "callback": lambda step, _: steps.append(step)}
     model = fit(
-        screen, replace(CONFIG, learning_rate=1e-7, max_repairs=0, **hooks), mechanisms="linear"
+        screen,
+        replace(CONFIG, learning_rate=1e-7, max_repairs=0, **hooks),
+        mechanisms="linear",
+        n_latents=3,
+        n_context=1,
     )
     assert any(isinstance(rate, jax.Array) for rate in rates)
     assert steps[:8] == list(range(200, 1601, 200))

@@ -45,7 +45,7 @@ def reference(module, tmp_path_factory):
     once = compiled.pop("simulate")
     assert once in (1, 2)
     assert compiled.pop("on_one_device") == 2 * once  # To train, and for the held-out curves.
-    assert compiled.pop("precise") == 4 * once  # To encode, decode, explain, and for the tangents.
+    assert compiled.pop("precise") == 3 * once  # To encode, to decode, and for the tangents.
     assert compiled.pop("read") == 2 * once  # To find the read-out's starts, and to fit them.
     assert set(compiled.values()) == {once} and len(compiled) <= 5, compiled
     return out

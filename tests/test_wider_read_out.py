@@ -163,3 +163,11 @@ def test_labels_split_into_parts():
     assert parts.alone.tolist() == [0, 1, -1, -1, -1]
     # D and E are never apart, so neither has a node of its own.
     np.testing.assert_array_equal(parts.own_hits(parts.members), np.diag([1, 1, 1, 0, 0]))
+
+
+def test_dimensions_that_are_all_error_leave_the_latents_finite():
+    truth, z, _ = mixed_latents(0, n=2000, d=3)
+    h = np.dstack([3 * z, np.zeros_like(z)]) + np.random.default_rng(1).normal(size=(4, 2000, 6))
+    reader = ReadOut(Reading(h, Moments.of(h), error=np.tile(np.eye(6), (4, 1, 1))))
+    found = reader.structure(reader.linear(1))
+    assert np.isfinite(found.unmixing).all() and metrics.mcc(z[0], found.latents(h[0])) > 0.95

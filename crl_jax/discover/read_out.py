@@ -13,7 +13,7 @@ from crl_jax.analysis.responders import Responses, find_responses, responding
 from crl_jax.config import Config
 from crl_jax.discover.crosstalk import split
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.restate import structure_of, with_crosstalk
+from crl_jax.discover.restate import structure_of, with_crosstalk, with_free_test
 from crl_jax.discover.structure import Structure
 from crl_jax.infer.flexible import read_flexible
 from crl_jax.infer.found import Found
@@ -197,7 +197,9 @@ class ReadOut:
     def structure(self, found: Found) -> Structure:
         """Restate what it has `found`, for all environments."""
         read = structure_of(found, self.reading, self.environments, self.responders[0], self.wide)
-        return read if self.wide or self.has_sets(found) else with_crosstalk(read, self.reading)
+        if self.wide or self.has_sets(found):
+            return read
+        return with_crosstalk(with_free_test(read, self.reading), self.reading)
 
 
 def read_papers_model(reading: Reading) -> Structure:

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from crl_jax.discover.crosstalk import Crosstalk, find_overlap
+from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structural import Structural
 from crl_jax.discover.structure import SHIFT_ONLY, Structure, covariance_change, oriented
 from crl_jax.infer.found import Found
-from crl_jax.infer.moments import Moments
+from crl_jax.infer.moments import Moments, unit
 
 
 def _loadings(found: Found, whitener: np.ndarray) -> np.ndarray:
@@ -60,6 +61,21 @@ def structure_of(
         stability=stability * (change >= SHIFT_ONLY),
         effects=None if density.scm.curves else effects,
     )
+
+
+def with_free_test(found: Structure, reading: Reading) -> Structure:
+    """Have single targets tested with any edge allowed, and with no error.
+
+    A misfit then tells of the representation: a faint edge or a loop adds none, error hides none.
+    """
+    white, hits = reading.moments.whitened(), found.target_matrix
+    loadings = unit(_loadings(found.density.found, reading.whitener))[: found.d]
+    # The nearest directions that are orthogonal, the strong ones nearest.
+    left, _, right = np.linalg.svd(loadings * (white.divergence()[1:] @ hits + 1e-3)[:, None])
+    noise = np.vstack([left @ right[: found.d], right[found.d :]])
+    tested = Mechanisms.estimate(white, noise, found.targets)
+    tested = tested.unwhitened(reading.whitener, found.origin)
+    return replace(found, density=replace(found.density, tested=tested))
 
 
 def with_crosstalk(found: Structure, reading: Reading) -> Structure:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from scipy.special import expit, logit
 
+from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.infer.found import Found, Proposal
 from crl_jax.infer.moments import Moments, regress
 from crl_jax.scm import SCM, Interventions, Joint
@@ -63,8 +64,7 @@ class Structural:
         proposal: For those nodes, in each environment's responders.
         found, clamped: While the fit goes on: what it was made of, and (environments, k), true
             where one holds a node at a constant.
-        tested: What explains rows in its place. The paper's model is tested with any edge allowed,
-            so that a misfit tells of the representation, and not of a faint edge or a loop.
+        tested: What explains rows in its place, if anything does.
     """
 
     origin: np.ndarray
@@ -73,7 +73,7 @@ class Structural:
     proposal: Proposal
     found: Any = None
     clamped: Any = None
-    tested: "Structural | None" = None
+    tested: Mechanisms | None = None
 
     @classmethod
     def of(cls, found: Found, places: np.ndarray, wide: bool) -> Self:
@@ -85,8 +85,7 @@ class Structural:
         proposal = Proposal.of(Moments(None, mean, cov[..., order]), error[..., order])
         scm = _tidied(_rows(found.scm, lambda part: part[places]), order)
         axes = np.asarray(found.origin, float), np.asarray(found.unmixing, float)[order]
-        tested = None if wide or not found.orderless else cls.of(found.orderless, places, wide)
-        return cls(*axes, scm, proposal, found, found.clamped[places][:, order] & wide, tested)
+        return cls(*axes, scm, proposal, found, found.clamped[places][:, order] & wide)
 
     @property
     def interventions(self) -> Interventions:
@@ -103,7 +102,7 @@ class Structural:
     def reliability(self) -> np.ndarray:
         """(d,): each latent's correlation with what it would be without the error."""
         found, d = self.found, self.interventions.hits.any(0).sum()
-        clean = (total := np.asarray(found.nodes.cov[0], float)) - found.error[0]
+        clean, total = (np.asarray(part, float) for part in (found.clean, found.nodes.cov[0]))
         shares = (clean @ np.linalg.solve(total, clean)).diagonal() / clean.diagonal()
         return np.sqrt(shares.clip(0, 1))[found.numbering[:d]]
 
@@ -158,7 +157,7 @@ class Structural:
             odds[:, e] = self._guess(z, e + 1)[2] - control
         return odds
 
-    def explain(self, h: np.ndarray, environment: int) -> tuple[np.ndarray, np.ndarray]:
+    def explain(self, h: np.ndarray, environment: int) -> tuple[np.ndarray | None, np.ndarray]:
         """Return the nodes and their noise terms, both (rows, k).
 
         The noise is standard normal if `h` is from that environment. Escapers come last, and have

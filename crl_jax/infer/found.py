@@ -55,6 +55,11 @@ class Found(NamedTuple):
         return self.interventions.hits & (variance < CLAMPED_SD**2 * variance[0])
 
     @property
+    def clean(self) -> Any:
+        """(k, k), the control's covariance without the error. Rounding must not leave it none."""
+        return self.nodes.cov[0] - (1 - 1e-5) * self.error[0]
+
+    @property
     def numbering(self) -> Any:
         """(k,): the latents by the first intervention on each, then the context."""
         hits = self.interventions.hits
@@ -73,7 +78,7 @@ class Found(NamedTuple):
         """
         xp, order, weights = seen.cov.__array_namespace__(), self.numbering, self.weights
         _, mean, cov = seen.transform(self.unmixing, seen.mean[0])
-        eye, clean = xp.eye(len(order)), self.nodes.cov[0] - self.error[0]
+        eye, clean = xp.eye(len(order)), self.clean
         gain = xp.linalg.solve(self.nodes.cov[0], clean).T
         sign = 1 - 2 * ((mean @ gain.T * self.interventions.hits).sum(0) < 0)
         variance = (gain @ cov[0] * gain).sum(1)

@@ -25,6 +25,8 @@ _ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED, TESTED])
 _ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0, 0], np.float32)
 # These settle what the data leave open: a weight, in nats, and the error's scale, in nats a row.
 _RIDGE, _SCALE_PRIOR = 1.5, 0.01
+# In nats a row. It keeps a dimension that is all error from losing its node altogether.
+_SOME_SIGNAL = 2e-5
 # In nats a row, of the last round and of the others.
 _TOLERANCES = 2e-8, 6e-6
 # A do-intervention leaves its node this variance, which stands in for none.
@@ -149,6 +151,7 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
             weights = model.scm.adjacency
             priors = _RIDGE * (weights**2).sum() / k / white.size.sum()
             priors += _SCALE_PRIOR * point.log_scale**2
+            priors -= _SOME_SIGNAL * jnp.linalg.slogdet(point.loadings)[1]
             return _cost(model.scores, white) + priors + acyclicity * notears(weights)
 
         point, cost = descend(objective, state.point, jnp.where(following < 0, *_TOLERANCES))
