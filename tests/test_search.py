@@ -18,7 +18,12 @@ from crl_jax.simulate import Design, simulate
 class Scripted:
     """Stands for an attempt and for its scores. `loss` is at the labels."""
 
-    reader, is_flexible, trained = None, False, SimpleNamespace(history={"step": [1]})
+    reader, backward, is_flexible, trained = (
+        None,
+        None,
+        False,
+        SimpleNamespace(history={"step": [1]}),
+    )
 
     def __init__(self, misfit=0.001, loss=1.0, *, k=3, d=3, error=0.01, missing=0):
         self.evidence = SimpleNamespace(

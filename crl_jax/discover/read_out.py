@@ -145,6 +145,7 @@ class ReadOut:
         )
         # A shift settles a single target, but a covariance alone points two ways.
         spread = seen._replace(mean=0 * seen.mean).regularised().divergence()[1 : len(mean)]
+        spread -= len(origin) ** 2 / responders.size[1:].clip(1)
         unshifted = bool(((mean[1:] ** 2).sum(1) < _SHIFTED * spread).any())
         small = seen.cov.size <= (_SMALL_SEARCH if several else _SMALL_FIT)
         search = _compiled(find_starts, small, several=several)

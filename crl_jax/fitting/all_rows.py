@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.known import settled
@@ -17,8 +16,8 @@ from crl_jax.verdict.measures.undecided import wrong_entries
 
 # Of the representation. The checks copy it a few times, in double precision.
 _MOST_VALUES = 20_000_000
-# The least threshold of a backward effect, and the least cosine of two shifts that agree.
-_LEAST_BOUND, _ALIKE = 0.09, 0.9
+# The least cosine of two shifts that agree.
+_ALIKE = 0.9
 
 
 def _boundary(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Boundary | None:
@@ -80,10 +79,7 @@ def with_all_rows(task: Task, attempt: Attempt) -> Evidence:
         unlike=_unlike(task, attempt),
     )
     if structure.identified == "graph" and structure.effects is not None and not clamped:
-        # A threshold that the user chose says nothing of the error.
-        bound = np.maximum(structure.thresholds, _LEAST_BOUND) * found.leeway**0.5
         kept = uncut.measure(clean, found.rows, structure.target_matrix, structure.adjacency != 0)
-        backward = np.abs(structure.effects) * forward_pairs(structure.order, d).T
-        closer = closer._replace(backward=backward / bound[:, None], uncut=kept)
+        closer = closer._replace(backward=attempt.backward, uncut=kept)
     boundary = None if clamped else _boundary(attempt, nodes)
     return replace(found, all_rows=closer, boundary=boundary)

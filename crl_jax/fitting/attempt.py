@@ -7,6 +7,7 @@ import numpy as np
 
 from crl_jax.analysis import effects
 from crl_jax.analysis.responders import with_escapers
+from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
@@ -23,7 +24,7 @@ from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.measures import negentropy, reliability, spared
 from crl_jax.verdict.measures.departures import Departures, find_departures
 
-_BENT_CONTEXT = 4
+_BENT_CONTEXT, _LEAST_BOUND = 4, 0.09
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,15 @@ class Attempt:
             return largest
         # Context is spared too, but it may hold bends of the latents.
         return np.maximum(largest, [spared.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
+
+    @property
+    def backward(self) -> np.ndarray | None:
+        """(d, d): each total effect against the causal order, over an edge's threshold."""
+        if (found := self.structure).effects is None:
+            return None
+        # A threshold that the user chose says nothing of the error.
+        bound = np.maximum(found.thresholds, _LEAST_BOUND) * self.evidence.leeway**0.5
+        return np.abs(found.effects) * forward_pairs(found.order, found.d).T / bound[:, None]
 
     @cached_property
     def departures(self) -> Departures:

@@ -19,6 +19,7 @@ from crl_jax.fitting.sizing import MAX_CONTEXT, free_representation
 from crl_jax.fitting.symptoms import Symptoms, mistakes_overlap, symptoms_of
 from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.infer.found import Found
+from crl_jax.verdict.checks.graph import FEEDBACK
 
 # In nats per dimension. A wider model that misfits by so much more than usual is the wrong one too,
 # and its freedom only bends the latents.
@@ -74,6 +75,15 @@ class Selection:
             return self._is_as_asked(rival)
         ours, theirs = rival.evidence, best.evidence
         if rival.reader and not best.reader and ours.total_misfit > ours.usual_misfit + _ADEQUATE:
+            return False
+        # An acyclic model under which a spared mechanism changes has not explained a loop away.
+        loops = (backward := best.backward) is not None and backward.max() > FEEDBACK
+        if (
+            loops
+            and rival.reader
+            and not best.reader
+            and self.symptoms(rival).hits > self.symptoms(best).hits
+        ):
             return False
         # A gross misfit that survives is the data's own, and more training only bends the latents.
         if not rival.reader and ours.total_misfit > max(_GROSS, theirs.total_misfit / 2):

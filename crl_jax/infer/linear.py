@@ -25,8 +25,6 @@ _ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED, TESTED])
 _ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0, 0], np.float32)
 # These settle what the data leave open: a weight, in nats, and the error's scale, in nats a row.
 _RIDGE, _SCALE_PRIOR = 1.5, 0.01
-# In nats a row. It keeps a dimension that is all error from losing its node altogether.
-_SOME_SIGNAL = 2e-5
 # In nats a row, of the last round and of the others.
 _TOLERANCES = 2e-8, 6e-6
 # A do-intervention leaves its node this variance, which stands in for none.
@@ -151,7 +149,6 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
             weights = model.scm.adjacency
             priors = _RIDGE * (weights**2).sum() / k / white.size.sum()
             priors += _SCALE_PRIOR * point.log_scale**2
-            priors -= _SOME_SIGNAL * jnp.linalg.slogdet(point.loadings)[1]
             return _cost(model.scores, white) + priors + acyclicity * notears(weights)
 
         point, cost = descend(objective, state.point, jnp.where(following < 0, *_TOLERANCES))
@@ -219,7 +216,8 @@ def read_linear(
             mask = ~jnp.eye(len(whitener), dtype=bool) & twins.any(0)
             both = _state(starts, number), best._replace(hits=twins, mask=mask)
             start = jax.tree.map(partial(jnp.where, fresh), *both)
-            rival = _fit(start, white, error, rules, number < count)
+            fit = partial(_fit, start, white, error, rules, number < count)
+            rival = jax.lax.cond(fresh | (twins != best.hits).any(), fit, lambda: best)
             rebate = ~fresh * (1 - _TWIN_PRICE) * (price @ (twins & ~best.hits).sum(1))
             better = (number == 0) | (rival.cost - rebate < best.cost) | jnp.isnan(best.cost)
             return jax.tree.map(partial(jnp.where, better), rival, best)

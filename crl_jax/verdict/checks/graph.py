@@ -30,7 +30,7 @@ _REMEDY = "Add interventions that change a latent's variance or cut it from its 
 _UNDECIDED_DOUBT, _FEWEST_LATENTS = 0.22, 5
 _NAMED = 3
 # In thresholds of an edge, and in log-odds.
-_FEEDBACK, _UNCUT = 1.5, 0.0
+FEEDBACK, _UNCUT = 1.5, 0.0
 
 
 def of_known_edges(disputes: Sequence[Dispute]) -> Iterator[Finding]:
@@ -125,7 +125,7 @@ def loops(case: Case) -> Iterator[Finding]:
     yield measured(
         "feedback",
         float(backward.max()),
-        (_FEEDBACK, np.inf),
+        (FEEDBACK, np.inf),
         f"There seems to be a feedback loop, such as {loop}: its last latent also acts on its "
         "first. The graph is acyclic, so it leaves out one edge of the loop, and the latents in it "
         "may be mixed. A bad optimum can look the same, so compare restarts.",
