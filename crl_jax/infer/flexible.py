@@ -78,7 +78,7 @@ def _edge_effects(
         the representation's error; and for each effect the correlations (k, k, k) of those terms.
     """
     k = z.shape[1]
-    without = scm.from_parents(z * (1 - jnp.eye(k + 1, k))[:, None])
+    without = jax.lax.map(lambda kept: scm.from_parents(z * kept), 1 - jnp.eye(k + 1, k))
     parts = jnp.concatenate([without[-1] - without[:-1], centred[None]]) * jax.lax.rsqrt(
         scm.variance
     )

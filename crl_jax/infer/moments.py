@@ -36,8 +36,8 @@ class Moments(NamedTuple):
         """Summarise `h` (environments, rows, k), whose rows count by `weights`."""
         size = weights.sum(1)
         shares = (weights / size[:, None].clip(1e-9))[..., None]
-        centred = h - (mean := (shares * h).sum(1))[:, None]
-        return cls(size, mean, (shares * centred).mT @ centred)
+        centred = h - (mean := shares.mT @ h)
+        return cls(size, mean[:, 0], (shares * centred).mT @ centred)
 
     @property
     def _xp(self) -> Any:

@@ -1,5 +1,6 @@
 """Laws of noise, each as the rising curve that takes it to the standard normal."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -27,10 +28,12 @@ class Laws(NamedTuple):
     def to_normal(self, noise: Array) -> tuple[Array, Array]:
         """Return the curves' values and the logarithms of their slopes, both shaped as `noise`."""
         gap, square = noise[..., None] - self.knots, self.rounding[..., None] ** 2
-        root, at_zero = jnp.sqrt(gap**2 + square), jnp.sqrt(self.knots**2 + square)
         middle, change = (self.slopes[..., 0] + self.slopes[..., -1]) / 2, jnp.diff(self.slopes) / 2
-        normal = self.offset + middle * noise + (change * (root - at_zero)).sum(-1)
-        return normal.clip(-_FARTHEST, _FARTHEST), jnp.log(middle + (change * gap / root).sum(-1))
+        offset = self.offset - (change * jnp.sqrt(self.knots**2 + square)).sum(-1)
+        corner = partial(jnp.einsum, "...c,...c->...", change, precision="highest")
+        inverse = jax.lax.rsqrt(root_squared := gap**2 + square)
+        normal = offset + middle * noise + corner(root_squared * inverse)
+        return normal.clip(-_FARTHEST, _FARTHEST), jnp.log(middle + corner(gap * inverse))
 
     def from_normal(self, normal: Array) -> Array:
         """Undo `to_normal`."""

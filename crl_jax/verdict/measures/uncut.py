@@ -10,7 +10,7 @@ import numpy as np
 from crl_jax.discover.graph import ancestors
 
 # Of the logarithm of a variance: a sound encoder's error, and the spread of a real change.
-_ERROR, _USUAL_CHANGE = 0.07, 0.35
+_ERROR, _USUAL_CHANGE = 0.03, 0.35
 
 
 def _may_hide_causes(edges: np.ndarray) -> np.ndarray:
