@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ from crl_jax.infer.hits import Rules
 from crl_jax.infer.likelihood import flexible_form
 from crl_jax.infer.linear import read_linear
 from crl_jax.infer.moments import Moments
+from crl_jax.infer.order import ROWS, reorder
 from crl_jax.infer.starts import STARTS, find_starts
 from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 
@@ -179,21 +180,44 @@ class ReadOut:
             return _cheapest([found, self.linear(1)])
         return found
 
-    def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
-        """Go on from `start` to curves and laws, as `read_flexible` does."""
+    def _rows(self, count: int) -> np.ndarray:
+        """Return about `count` in all, as (environments, rows, k). Few are repeated."""
         groups, rng = [self.reading.groups[e] for e in self.environments], np.random.default_rng(0)
-        shape = _FLEXIBLE_ROWS // len(groups), len(start.origin)
-        h = np.array([np.resize(rng.permutation(own), shape) for own in groups], np.float32)
-        start = start._replace(error=start.unmixing @ self.error @ start.unmixing.T)
-        # In the form that a result has, so that a second round needs no program of its own.
-        start = start._replace(scm=flexible_form(start.scm), orderless=None)
-        read = _compiled(read_flexible, guesses=self.guesses)
-        return read(h, self.moments, start, self.rules(), key=key_data(self.seed), known=known)
+        shape = count // len(groups) + 1, groups[0].shape[1]
+        return np.array([np.resize(rng.permutation(own), shape) for own in groups], np.float32)
+
+    def _as_start(self, found: Found) -> Found:
+        # In the form that a flexible result has, so that one program serves both.
+        error = found.unmixing @ self.error @ found.unmixing.T
+        return found._replace(error=error, scm=flexible_form(found.scm), orderless=None)
+
+    def reordered(self, start: Found) -> Found:
+        """Search for the order under curves. A flexible `start` stays unless there is a better."""
+        found, turned = _compiled(reorder)(self._rows(ROWS), self.moments, self._as_start(start))
+        return found if turned or start.scm.curves is None else start
+
+    def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
+        """Go on from `start` to curves and laws. The order is searched for, unless it is `known`."""
+        read = partial(_compiled(read_flexible, guesses=self.guesses), self._rows(_FLEXIBLE_ROWS))
+
+        def along(start: Found) -> Found:
+            given = self.moments, self._as_start(start), self.rules()
+            return read(*given, key=key_data(self.seed), known=known)
+
+        if known is not None:
+            return along(start)
+        found = along(self.reordered(start))
+        # A false hit can stand in for an edge, and so hide the order.
+        if (found.interventions.hits == start.interventions.hits).all():
+            return found
+        return (
+            found if (other := self.reordered(found)) is found else _cheapest([found, along(other)])
+        )
 
     def widest(self, start: Found) -> Found:
-        """Go on from a linear `start`, whose order and further targets may come of curves."""
-        single = self.linear(1) if self.has_sets(start) else start
-        return _cheapest(map(self.flexible, (start, single.orderless or single)))
+        """Go on from a linear `start`, whose further targets may come of curves."""
+        found = self.flexible(start)
+        return _cheapest([found, self.flexible(self.linear(1))]) if self.has_sets(found) else found
 
     def structure(self, found: Found) -> Structure:
         """Restate what it has `found`, for all environments."""

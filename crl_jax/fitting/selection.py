@@ -95,7 +95,8 @@ class Selection:
                 theirs.dimensions * theirs.total_misfit, ours.dimensions * ours.usual_misfit
             )
             return gain > ours.dimensions * ours.total_misfit - allowed
-        milder = self._severity(rival) < self._severity(best) and not ours.suspect
+        close = ours.total_misfit <= ours.usual_misfit + ours.allowance
+        milder = close and self._severity(rival) < self._severity(best)
         fits = milder or (theirs.suspect and ours.total_misfit < theirs.total_misfit / 2)
         # A latent more or less hides symptoms, and must earn its place at the labels.
         return fits and gain >= -CLEAR * error * (rival.structure.d == best.structure.d)
@@ -146,16 +147,16 @@ class Selection:
 
     def _refined(self, attempt: Attempt) -> Steps[Attempt | None]:
         """Allow curves, laws and clamped nodes, and train the networks on under them."""
-        self.tried["curves or other noise"], encoded = None, attempt.encoded
+        self.tried["curves or other noise"], task, encoded = None, self.task, attempt.encoded
         reader = attempt.reader or ReadOut(encoded.seen)
         found = attempt.structure.density.found if attempt.reader else reader.linear()
-        trains = self.task.widens and attempt.architecture.encoder != "factors"
-        # Training cannot undo a false hit, so sets of targets are read under curves first.
-        if found.scm.curves is None and (reader.has_sets(found) or not trains):
-            found = reader.widest(found)
-        if not trains:
-            return attempt_of(self.task, encoded, reader, found)
-        found = found.orderless or found
+        # A noisy table's networks are close to linear, and seldom need to follow.
+        trains = task.widens and attempt.architecture.encoder != "factors"
+        if not (trains and (task.noise is None or attempt.is_flexible)):
+            return attempt_of(task, encoded, reader, reader.widest(found))
+        if not attempt.is_flexible:
+            # Training cannot undo a false hit, so sets of targets are read under curves first.
+            found = reader.widest(found) if reader.has_sets(found) else reader.reordered(found)
         again = yield from self.runs.refined(encoded, reader, found)
         return self._read(again, lambda reader: reader.flexible(found)) if again else None
 

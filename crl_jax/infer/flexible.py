@@ -1,5 +1,6 @@
 """From a linear SCM to one with curves, laws of noise and escapers, on fixed scores."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,14 +22,13 @@ from crl_jax.infer.likelihood import (
     penalty,
     scm_of,
 )
-from crl_jax.infer.linear import ANY, LEAST_VARIANCE, ORDERED, TESTED
+from crl_jax.infer.linear import LEAST_VARIANCE
 from crl_jax.infer.moments import Moments, outer, unit
 from crl_jax.scm import SCM
 
-# Each round's edges, and its penalty on cycles.
-_ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ORDERED, TESTED])
-_ACYCLICITY = np.array([0.002, 0.05, 0, 0.01, 0, 0], np.float32)
-_STEPS, _BATCH, _RATE, _EXAMINED = 250, 256, 0.02, 16384
+# All rounds but the last allow every edge along the order. After the first two, hits are chosen anew.
+_ROUNDS = 4
+_STEPS, _BATCH, _RATE, _EXAMINED = 250, 256, 0.04, 16384
 _ADAM = optax.flatten(optax.chain(optax.clip_by_global_norm(3.0), optax.scale_by_adam(b2=0.95)))
 # The nats a row that a node's curves and its law must gain, beyond so many numbers' chance.
 _WORTH_CURVES, _WORTH_A_LAW, _NUMBERS = 0.004, 0.012, 8
@@ -48,12 +48,12 @@ class _State(NamedTuple):
     nodes: Moments
 
 
-def _train(state: _State, setting: Setting, h: Array, normal: Array, cycles: Array) -> Parameters:
+def _train(state: _State, setting: Setting, h: Array, normal: Array) -> Parameters:
     """Take a step of Adam for each of `h` (steps, environments, rows, k)."""
 
     def loss(params: Parameters, h: Array, normal: Array) -> Array:
         fit = log_likelihood(params, state.freedom, setting, h, normal)
-        return penalty(params, state.freedom, cycles) - fit
+        return penalty(params, state.freedom) - fit
 
     def step(carry: tuple[Parameters, Any], drawn: tuple[Array, ...]) -> tuple[Any, None]:
         updates, memory = _ADAM.update(jax.grad(loss)(carry[0], *drawn[1:]), carry[1])
@@ -66,7 +66,7 @@ def _train(state: _State, setting: Setting, h: Array, normal: Array, cycles: Arr
 
 def _edge_effects(
     scm: SCM, z: Array, centred: Array, spared: Array, cut: Array
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
     """Measure what each cause adds to each effect, in standard deviations of that one's noise.
 
     Args:
@@ -74,8 +74,8 @@ def _edge_effects(
         spared, cut: (k, rows), the weights of the rows in which each node is so.
 
     Returns:
-        Its size (k, k); the part of that which goes where the effect is cut, since what stays is
-        the representation's error; and for each effect the correlations (k, k, k) of those terms.
+        The part (k, k) of that which goes where the effect is cut, since what stays is the
+        representation's error; and for each effect the correlations (k, k, k) of those terms.
     """
     k = z.shape[1]
     without = jax.lax.map(lambda kept: scm.from_parents(z * kept), 1 - jnp.eye(k + 1, k))
@@ -90,7 +90,7 @@ def _edge_effects(
         own[:, :k, :k] / outer(sizes) + 0.01 * jnp.eye(k), own[:, :k, k:] / sizes[..., None]
     )
     goes = (sizes - stays[..., 0]).clip(0, sizes)
-    return sizes.T, goes.T, usual[:, :k, :k] / outer(sizes)
+    return goes.T, usual[:, :k, :k] / outer(sizes)
 
 
 def _needs(scm: SCM, z: Array, spared: Array, edges: Array) -> tuple[Array, Array]:
@@ -129,7 +129,7 @@ def read_flexible(
     guesses: int = 1,
     known: Array | None = None,
 ) -> Found:
-    """Find the hits, the order, the edges and their curves, the laws and the shares that respond.
+    """Along the order of `start`, find the hits, the edges and curves, the laws and the escapers.
 
     Args:
         h: (environments, rows, k), scores that are linear in the nodes. An environment with fewer
@@ -150,16 +150,16 @@ def read_flexible(
     examined = min(n, _EXAMINED // environments, _STEPS * each)
     clean, weights = setting.clean(h[:, :examined], normal[:, :, :examined])
 
-    def round_(state: _State, step: Any) -> tuple[_State, None]:
-        number, kind, cycles, following = step
+    def round_(state: _State, number: Array) -> tuple[_State, None]:
+        again, last, tested = number < _ROUNDS - 2, number == _ROUNDS - 2, number == _ROUNDS - 1
         places = ((number * _STEPS + jnp.arange(_STEPS))[:, None] * each + jnp.arange(each)) % n
-        params = _train(state, setting, h[:, places].swapaxes(0, 1), batches, cycles)
+        params = _train(state, setting, h[:, places].swapaxes(0, 1), batches)
         scm, (hits, _, curves, laws, escapers) = scm_of(params, state.freedom), state.freedom
         responding, escaping = scm.log_joint(z := clean @ unit(params.unmixing).T, e)
         density = jax.nn.logsumexp(joint := jnp.logaddexp(responding, escaping) + weights, 0)
         chances = jnp.exp(joint - density)
         cost = setting.weight @ (price * hits.sum(1) - density.mean(1))
-        cost += penalty(params, state.freedom, 0.0) - jnp.linalg.slogdet(unit(params.unmixing))[1]
+        cost += penalty(params, state.freedom) - jnp.linalg.slogdet(unit(params.unmixing))[1]
         slopes = scm.slopes(z[0, 0])
         slopes = jnp.where(slopes.mean(0) < 0, -1, 1) * jnp.sqrt((slopes**2).mean(0))
         responds = chances * jax.nn.sigmoid(responding - escaping)
@@ -171,17 +171,15 @@ def read_flexible(
         z, centred, spared, cut = (part.reshape(-1, k) for part in (z, centred, spared, cut))
         spared, hit, share = spared.T, hits.any(0), scm.mechanisms(e[:, 0]).share
 
-        sizes, effects, grams = _edge_effects(scm, z, centred, spared, cut.T)
-        rank = jnp.where(kind == ANY, graph.causal_rank(sizes, hit), state.rank)
-        allowed, cut_rows = graph.forward(rank, hit), (seen.size * share) @ hits
-        bounds = graph.edge_thresholds(0 * sizes, allowed, cut_rows, rules)
+        effects, grams = _edge_effects(scm, z, centred, spared, cut.T)
+        allowed, cut_rows = graph.forward(state.rank, hit), (seen.size * share) @ hits
+        bounds = graph.edge_thresholds(0 * effects, allowed, cut_rows, rules)
         edges = graph.find_edges(effects, grams, cut_rows, allowed, bounds)
-        edges = jax.tree.map(lambda a, b: jnp.where(kind == ORDERED, a, b), edges, state.edges)
+        edges = jax.tree.map(partial(jnp.where, tested), state.edges, edges)
 
         nodes = Moments.weighted(*rows)._replace(size=seen.size * share)
         mean, variance = nodes.mean, nodes.cov.diagonal(0, 1, 2) + LEAST_VARIANCE
         gains = _cut_gains(scm, *rows, variance)
-        again = (kind == ORDERED) & (following == ANY)
         # Twins stay twins, since training has turned them as it pleased.
         twins = (hits[:, :, None] == hits[:, None]).all(0) & hit | jnp.eye(k, dtype=bool)
         chosen = jnp.where(again, choose_hits(gains, price, rules) @ twins, hits)
@@ -190,23 +188,25 @@ def read_flexible(
             log_sd=jnp.where(chosen & ~hits, 0.5 * jnp.log(variance), params.log_sd),
         )
         # The last round keeps only the freedoms that were needed.
-        (bent, shaped), last = _needs(scm, z, spared, edges.kept), following == TESTED
+        bent, shaped = _needs(scm, z, spared, edges.kept)
         chance, hit = _NUMBERS / (seen.size @ ~hits), chosen.any(0)
         free = hit & rules.flexible
         curves = jnp.where(last, curves & (bent > _WORTH_CURVES + chance), free)
         laws = jnp.where(last, laws & (shaped > _WORTH_A_LAW + chance), free)
-        masks = jnp.stack([~jnp.eye(k, dtype=bool) & hit, allowed, edges.kept])
+        rank = graph.ranks(state.rank + k * hit)
         escapers &= ~last | (share < _NEARLY_ALL)
-        freedom = Freedom(chosen, masks[following], curves, laws, escapers)
+        freedom = Freedom(
+            chosen, jnp.where(last, edges.kept, graph.forward(rank, hit)), curves, laws, escapers
+        )
         freedom = freedom if known is None else freedom._replace(hits=hits, edges=known)
-        freedom = jax.tree.map(lambda a, b: jnp.where(kind == TESTED, a, b), state.freedom, freedom)
+        freedom = jax.tree.map(partial(jnp.where, tested), state.freedom, freedom)
         return _State(params, freedom, rank, edges, slopes, cost, nodes), None
 
     freedom = Freedom.of(start, rules.flexible)
     freedom = freedom if known is None else freedom._replace(edges=known)
     found = start.rank, start.edges, start.weights, start.cost, start.nodes
     first = _State(first_parameters(start, setting), freedom, *found)
-    steps = np.arange(len(_ROUNDS)), _ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], TESTED)
+    steps = np.arange(_ROUNDS)
     params, freedom, rank, edges, slopes, cost, nodes = jax.lax.scan(round_, first, steps)[0]
     root = setting.proposal.root @ (unmixing := unit(params.unmixing)).T
     scm, unmixing = scm_of(params, freedom), unmixing @ setting.whitener

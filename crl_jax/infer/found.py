@@ -27,8 +27,7 @@ class Found(NamedTuple):
         effects: (k, k), the total effects of a line where any edge is allowed, as correlations.
             Without a loop, those against the order are error.
         cost: In nats a row, with the price of each hit. It compares read-outs of one kind.
-        orderless: A linear SCM as it was while any edge was allowed. Curves start from this, since
-            a line may put them in the wrong order, and training seldom turns an edge round.
+        orderless: A linear SCM as it was while any edge was allowed.
     """
 
     origin: Array

@@ -35,6 +35,11 @@ class Edges(NamedTuple):
         return self.scores > self.thresholds
 
 
+def ranks(places: Array) -> Array:
+    """Number the distinct `places` (k,) from the lowest."""
+    return (places < places[:, None]).sum(1)
+
+
 def causal_rank(effects: Array, hit: Array) -> Array:
     """Return (k,): the places that leave the least of `effects` (k, k), squared, pointing backward.
 
@@ -53,7 +58,7 @@ def causal_rank(effects: Array, hit: Array) -> Array:
         before = rank <= jnp.append(rank, -1)[:, None]
         place = jnp.append(rank, -1)[(before @ (cost[node] - cost[:, node])).argmin()] + 0.5
         places = jnp.where(nodes == node, place, rank)
-        return (places < places[:, None]).sum(1)
+        return ranks(places)
 
     return jax.lax.fori_loop(0, _PASSES * k, move, jax.lax.fori_loop(0, k, pick, jnp.full(k, k)))
 

@@ -8,19 +8,15 @@ import numpy as np
 from jax import Array
 
 from crl_jax.infer.found import Found, Proposal
+from crl_jax.infer.graph import forward
 from crl_jax.infer.linear import LEAST_VARIANCE
 from crl_jax.infer.moments import Moments, unit
-from crl_jax.methods.contrastive import notears
 from crl_jax.scm import SCM, Interventions, Joint, Laws
 
 _UNITS = 12
 _KNOTS, _ROUNDING = np.array([-2.4, -1.5, -0.9, -0.3, 0.3, 0.9, 1.5, 2.4], np.float32), 0.4
 # In nats a row. Each grows with the logarithm of a size past `_SMALL`, so it spares large ones.
 EDGE_PRICE, CURVE_PRICE, LAW_PRICE, _SMALL = 7e-4, 3e-4, 5e-4, 0.1
-# With curves, a loop's density need not add up to 1. This bounds what it can earn, in nats.
-_MOST_VOLUME = 3.0
-# The volume of loops is slow to compute and varies little, so one row in so many gives it.
-_VOLUME_STRIDE = 4
 # Adam moves every parameter by about as much, and a share's logit must travel far.
 _SHARE_GAIN = 3.0
 
@@ -65,12 +61,10 @@ class Freedom(NamedTuple):
 
     @classmethod
     def of(cls, found: Found, flexible: Array | bool) -> "Freedom":
-        """Allow the hits and escapers of `found`, any edge, and if `flexible`, curves and laws."""
+        """Allow the hits, the escapers and the order of `found`; if `flexible`, curves and laws."""
         hits, share = found.interventions.hits, found.interventions.share
         hit = hits.any(0)
-        return cls(
-            hits, hit & ~np.eye(len(hit), dtype=bool), hit & flexible, hit & flexible, share < 1
-        )
+        return cls(hits, forward(found.rank, hit), hit & flexible, hit & flexible, share < 1)
 
 
 class Setting(NamedTuple):
@@ -175,18 +169,15 @@ def _price(squares: Array) -> Array:
     return jnp.log1p(jnp.sqrt(squares + 1e-5) / _SMALL).sum()
 
 
-def penalty(params: Parameters, freedom: Freedom, acyclicity: Array | float) -> Array:
-    """Return the price of the edges, the curves, the laws and any cycles, in nats a row."""
+def penalty(params: Parameters, freedom: Freedom) -> Array:
+    """Return the price of the edges, the curves and the laws, in nats a row."""
     bends = (params.inner**2 * (params.outer**2 + 0.01)).sum(-1) * freedom.curves
     edges = (params.line**2 + bends) * freedom.edges
     shapes = (params.shape**2).sum(-1)
     # A curve can hide in a law, and the reverse, unless a node's law is the same everywhere.
     laws = _price(shapes[0]) + 3 * jnp.sqrt(shapes[1:] + 1e-5).sum()
-    cycles = notears(jnp.sqrt(edges + 1e-9))
     curves = (params.outer**2).sum() + 0.1 * (params.inner**2).sum()
-    return (
-        EDGE_PRICE * _price(edges) + CURVE_PRICE * curves + LAW_PRICE * laws + acyclicity * cycles
-    )
+    return EDGE_PRICE * _price(edges) + CURVE_PRICE * curves + LAW_PRICE * laws
 
 
 def log_likelihood(
@@ -194,20 +185,17 @@ def log_likelihood(
 ) -> Array:
     """Return a bound on the mean log-density of scores `h` (environments, rows, k).
 
-    It is exact for scores without error, and for Gaussian ones. The edges may have cycles.
+    It is exact for scores without error, and for Gaussian ones.
 
     Args:
         normal: (guesses, environments, rows, k), for the guesses at the scores without error.
     """
     scm, unmixing, e = scm_of(params, freedom), unit(params.unmixing), jnp.arange(len(h))[:, None]
     clean, weights = setting.clean(h, normal)
-    responding, escaping = scm.log_joint(z := clean @ unmixing.T, e)
-    density = jax.nn.logsumexp(jnp.logaddexp(responding, escaping) + weights, 0) - jnp.log(len(z))
-    # An escaper keeps every edge. The volume of so few rows is taken for the likelier case.
-    some = 0, slice(None), slice(None, None, _VOLUME_STRIDE)
-    loops = scm.volume(z[some], e * (responding[some] > escaping[some]))
-    each = density.mean(1) + loops.clip(-_MOST_VOLUME, _MOST_VOLUME).mean(1)
-    return setting.weight @ each + jnp.linalg.slogdet(unmixing)[1]
+    density = jax.nn.logsumexp(scm.log_prob(clean @ unmixing.T, e) + weights, 0) - jnp.log(
+        len(clean)
+    )
+    return setting.weight @ density.mean(1) + jnp.linalg.slogdet(unmixing)[1]
 
 
 def opposed(normal: Array, guesses: int) -> Array:

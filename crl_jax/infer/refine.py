@@ -22,9 +22,6 @@ from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.methods.hybrid import Hybrid
 from crl_jax.nn.modes import FIXED
 
-# Every edge is allowed, so that one can still turn round. This weighs the cycles that they make.
-_ACYCLICITY = 0.01
-
 
 def head_of(params: Parameters, freedom: Freedom, setting: Setting, clamped: Any) -> Params:
     """Return the head of a `Refining`. `clamped` (environments, k) marks do-interventions."""
@@ -69,7 +66,7 @@ class Refining(Hybrid):
         h = h.reshape(environments, rows, -1)
         normal = opposed(jax.random.normal(jax.random.fold_in(key, 1), h.shape), self.guesses)
         fit = log_likelihood(head, freedom, setting, h, normal) + volume
-        cost = penalty(head, freedom, _ACYCLICITY) - fit
+        cost = penalty(head, freedom) - fit
         # Each environment is told from one other, which is drawn anew at each step.
         e, z = jnp.arange(environments)[:, None], (h - setting.origin) @ unmixing.T
         other = (

@@ -15,10 +15,11 @@ from crl_jax.infer.error import TANGENT_ROWS, signal_share
 from crl_jax.infer.flexible import read_flexible
 from crl_jax.infer.found import Found
 from crl_jax.infer.hits import Rules
-from crl_jax.infer.likelihood import Freedom, Setting, first_parameters, flexible_form
+from crl_jax.infer.likelihood import Freedom, Setting, first_parameters
 from crl_jax.infer.linear import read_linear
 from crl_jax.infer.linear_start import overwrite, repair_model
 from crl_jax.infer.moments import Moments
+from crl_jax.infer.order import ROWS, reorder
 from crl_jax.infer.plan import Plan, Problem, hybrid_defaults, make_plan, repair, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.infer.spec import Spec
@@ -73,6 +74,10 @@ def _normalised(x: Array, normalize: str | None) -> Array:
 
 def _moments(h: Array) -> Moments:
     return Moments.weighted(h, jnp.ones(h.shape[:2], h.dtype))
+
+
+def _reordered(h: Array, start: Found) -> Found:
+    return reorder(h[:, :: -(-h[..., 0].size // ROWS)], _moments(h), start)[0]
 
 
 class _Fitter:
@@ -143,9 +148,8 @@ class _Fitter:
             starts = find_starts(key, seen, error, rules, several)
             found = read_linear(starts, STARTS if several else 1, seen, error, rules)
         else:
-            error = start.unmixing @ error @ start.unmixing.T
-            start = start._replace(error=error, scm=flexible_form(start.scm))
-            found = read_flexible(key, h, seen, start, rules)
+            start = start._replace(error=start.unmixing @ error @ start.unmixing.T)
+            found = read_flexible(key, h, seen, _reordered(h, start), rules)
         nodes = (held - found.origin) @ found.unmixing.T
         noise = found.scm.noise(nodes, jnp.arange(environments)[:, None])
         misfit = jax.vmap(goodness.misfit)(noise).mean()
@@ -204,13 +208,15 @@ class _Fitter:
 
     def refine(self, key: Array, best: _Attempt) -> _Attempt:
         """Train the networks on under an SCM with curves and laws, and read them again."""
-        keys, usual, found = jax.random.split(key, 3), self.method, best.found.orderless
-        assert found is not None
+        keys, usual, found = jax.random.split(key, 3), self.method, best.found
+        h = self.encode(best.params, self.seen)
         # Training cannot undo a false hit, so sets of targets are read under curves first.
         if self.spec.max_targets > 1:
             found = self.read(keys[0], best.params, found).found
+        else:
+            found = _reordered(h, found)
         setting, freedom = (
-            Setting.of(_moments(self.encode(best.params, self.seen)), found),
+            Setting.of(_moments(h), found),
             Freedom.of(found, True),
         )
         method = Refining(usual.encoder, usual.decoder, usual.interventions)
