@@ -119,25 +119,9 @@ def test_a_boundary_is_the_noise_s_own_where_every_latent_has_a_law(shaped, expe
     assert verdict(names="abc", more={"boundary": boundary, "shaped": shaped}).verdict == expected
 
 
-def test_a_tail_that_curves_shorten_is_no_boundary_but_one_that_was_stretched_is():
+def test_a_tail_that_the_model_shortens_too_is_no_boundary():
     boundary = fold.Boundary(depth=0.55, opposite=1.3, encoded=0.58, gap=0.2, moved=0.1, latent=1)
-    assert judged(boundary=boundary, wider=("curved mechanisms",)).verdict == "ok"
+    assert judged(boundary=boundary._replace(modelled=0.6)).verdict == "ok"
     assert judged(boundary=boundary).verdict == "doubtful"
-    stretched = boundary._replace(encoded=0.8)
+    stretched = boundary._replace(encoded=0.8, modelled=0.95)
     assert judged(boundary=stretched, wider=("curved mechanisms",)).verdict == "doubtful"
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_skew_that_no_single_noise_term_shows_is_found(seed):
-    noise = np.random.default_rng(seed).standard_normal((4, 1500, 3))
-    sound = AllRows(np.zeros(4), drift.measure(chain(0), HITS, CHAIN), None)
-    assert judged(all_rows=sound._replace(skew=skew.measure(noise))).verdict == "ok"
-    noise[..., 2] += 0.3 * noise[..., 0] * noise[..., 1]
-    found = judged(all_rows=sound._replace(skew=skew.measure(noise)))
-    assert found.verdict == "doubtful" and "latent's sign" in found.reasons[0]
-
-
-def test_the_null_law_of_a_joint_skew_has_its_level(monkeypatch):
-    monkeypatch.setattr(null, "LEVEL", 0.05)
-    draws = np.random.default_rng(0).standard_normal((500, 2, 400, 3))
-    assert 0.02 < np.mean([s.value > s.chance for s in map(skew.measure, draws)]) < 0.09

@@ -34,7 +34,7 @@ def flexibly(z, turned=False):
     reader = ReadOut(Reading(z, Moments.of(z)))
     start = reader.linear(1 if len(z) == 5 else None)
     if turned:
-        start = start._replace(scm=start.scm._replace(adjacency=start.scm.adjacency.T))
+        start = start._replace(rank=start.rank.max() - start.rank)
     return reader.structure(reader.flexible(start))
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from crl_jax.analysis.grouping import group_interventions
 from crl_jax.analysis.responders import Responses, find_responses, responding
 from crl_jax.config import Config
+from crl_jax.discover.compiled import LinearProblem, compiled
 from crl_jax.discover.crosstalk import split
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.restate import structure_of, with_crosstalk, with_free_test
@@ -19,30 +19,24 @@ from crl_jax.infer.flexible import read_flexible
 from crl_jax.infer.found import Found
 from crl_jax.infer.hits import Rules
 from crl_jax.infer.likelihood import flexible_form
-from crl_jax.infer.linear import read_linear
 from crl_jax.infer.moments import Moments
 from crl_jax.infer.order import ROWS, reorder
-from crl_jax.infer.starts import STARTS, find_starts
-from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
+from crl_jax.infer.starts import STARTS
+from crl_jax.support.compilation import key_data
 
 # Rows in all, whatever the table has, so that few programs are compiled. Few are repeated.
 _FLEXIBLE_ROWS = 1 << 17
-# With so few covariances, a program takes less time to run unoptimised than to optimise.
-_SMALL_SEARCH, _SMALL_FIT = 600, 20_000
 # Past this share of error in some direction, each row gets two guesses at its nodes.
 _MUCH_ERROR = 0.05
 # A squared shift below this share of what the covariance changes, in nats, counts as none.
 _SHIFTED = 0.1
 
 
-@cache
-def _compiled(function: Any, small: bool = False, **static: Any) -> Any:
-    def read(*arguments: Any, key: Any = None, **more: Any) -> Any:
-        keys = () if key is None else (as_key(key),)
-        return function(*keys, *arguments, **static, **more)
-
-    program = single_precision()(jax.jit(read, compiler_options=compiler_options(small)))
-    return lambda *arguments, **more: jax.device_get(program(*arguments, **more))
+def _lacks_a_shift(white: Moments) -> bool:
+    """Tell whether some intervention changes little but the covariance, which points two ways."""
+    size, mean, _ = white = Moments(*(part[white.size > 0][1:] for part in white))
+    spread = white._replace(mean=0 * mean).regularised().divergence() - mean.shape[1] ** 2 / size
+    return bool(((mean**2).sum(1) < _SHIFTED * spread).any())
 
 
 def _cheapest(found: Iterable[Found]) -> Found:
@@ -130,53 +124,21 @@ class ReadOut:
 
     def linear(self, most: int | None = None) -> Found:
         """Read a linear Gaussian SCM. `most` replaces the reading's `max_targets`."""
-        (responders, shares), rules = self.responders, self.rules(most if self.wide else 1)
-        # Environments without rows fill up to a round number, so that few programs are compiled.
-        spare = -len(shares) % max(1 << len(shares).bit_length() >> 3, 8)
-        filled = np.append(np.arange(len(shares)), np.zeros(spare, int))
-        # Whitened here, after which float32 is enough.
-        whitener, origin = responders.whitener(), responders.mean[0]
-        _, mean, cov = responders.transform(whitener, origin)
-        seen = Moments(np.pad(responders.size, (0, spare)), mean[filled], cov[filled])
-        limits, founders, parts = (part[filled] for part in rules[:3])
-        padded = Rules(limits, founders, parts[:, filled], *rules[3:])
-        given, several = (
-            (seen, whitener @ self.error[filled] @ whitener, padded),
-            bool(limits.max() > 1),
+        problem = LinearProblem.of(
+            *self.responders, self.error, self.rules(most if self.wide else 1)
         )
-        # A shift settles a single target, but a covariance alone points two ways.
-        spread = seen._replace(mean=0 * seen.mean).regularised().divergence()[1 : len(mean)]
-        spread -= len(origin) ** 2 / responders.size[1:].clip(1)
-        unshifted = bool(((mean[1:] ** 2).sum(1) < _SHIFTED * spread).any())
-        small = seen.cov.size <= (_SMALL_SEARCH if several else _SMALL_FIT)
-        search = _compiled(find_starts, small, several=several)
-        starts = search(*given, key=key_data(self.seed))
-        read = _compiled(read_linear, seen.cov.size <= _SMALL_FIT)
-        found = read(starts, 1, *given)
-        if unshifted or (found.interventions.hits.sum(1) > 1).any():
-            found = read(starts, STARTS, *given)
-        if not (self.wide or several or unshifted) and (
-            apart := split(seen, found, int(rules.latents))
-        ):
-            found = read(
-                jax.tree.map(lambda a, b: np.resize(a, b.shape).astype(b.dtype), apart, starts),
-                0,
-                *given,
-            )
-
-        def restored(found: Found) -> Found:
-            parts = found.interventions, found.error, found.nodes
-            own, error, nodes = jax.tree.map(lambda part: part[: len(shares)], parts)
-            return found._replace(
-                origin=origin + np.linalg.solve(whitener, found.origin),
-                unmixing=found.unmixing @ whitener,
-                error=error,
-                nodes=nodes,
-                scm=found.scm._replace(interventions=own._replace(share=np.float32(shares))),
-            )
-
-        found = restored(found)._replace(orderless=restored(found.orderless))
-        if most is None and self.has_sets(found):
+        starts, unshifted = problem.starts(self.seed), _lacks_a_shift(problem.white)
+        # Shifts settle single targets, and one start is then enough.
+        found = problem.read(starts, STARTS if unshifted else 1)
+        if not unshifted and (found.interventions.hits.sum(1) > 1).any():
+            found = problem.read(starts, STARTS)
+        single = not (self.wide or problem.several or unshifted)
+        if single and (apart := split(problem.white, found, int(problem.rules.latents))):
+            alike = jax.tree.map(lambda a, b: np.resize(a, b.shape).astype(b.dtype), apart, starts)
+            found = problem.read(alike, 0)
+        found = problem.restored(found)
+        # The paper's model has single targets already, but for its combinations.
+        if self.wide and most is None and self.has_sets(found):
             return _cheapest([found, self.linear(1)])
         return found
 
@@ -193,12 +155,12 @@ class ReadOut:
 
     def reordered(self, start: Found) -> Found:
         """Search for the order under curves. A flexible `start` stays unless there is a better."""
-        found, turned = _compiled(reorder)(self._rows(ROWS), self.moments, self._as_start(start))
+        found, turned = compiled(reorder)(self._rows(ROWS), self.moments, self._as_start(start))
         return found if turned or start.scm.curves is None else start
 
     def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
         """Go on from `start` to curves and laws. The order is searched for, unless it is `known`."""
-        read = partial(_compiled(read_flexible, guesses=self.guesses), self._rows(_FLEXIBLE_ROWS))
+        read = partial(compiled(read_flexible, guesses=self.guesses), self._rows(_FLEXIBLE_ROWS))
 
         def along(start: Found) -> Found:
             given = self.moments, self._as_start(start), self.rules()

@@ -18,6 +18,17 @@ from crl_jax.verdict.measures.undecided import wrong_entries
 _MOST_VALUES = 20_000_000
 # The least cosine of two shifts that agree.
 _ALIKE = 0.9
+_SLOTS, _SLOT_ROWS = 48, 512
+
+
+def _drawn(attempt: Attempt) -> np.ndarray:
+    """Draw nodes (rows, k) from the model, with each environment's share of the rows."""
+    found, size, rng = attempt.structure, attempt.reading.moments.size, np.random.default_rng(0)
+    ends = np.cumsum(size[1:] * attempt.shares) / size.sum()
+    # Past the last end lie the controls and the escapers.
+    slots = np.searchsorted(ends, (np.arange(_SLOTS) + 0.5) / _SLOTS).tolist()
+    drawn = (found.density.sample(rng, _SLOT_ROWS, [e] * (e < len(ends))) for e in slots)
+    return found.nodes(np.concatenate(list(drawn)))
 
 
 def _boundary(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Boundary | None:
@@ -25,7 +36,9 @@ def _boundary(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Boundary | None
     back = np.linalg.pinv(found.unmixing)
     grams = (back.T @ (t.T @ t) @ back for t in attempt.network.tangents(attempt.trained.params, h))
     metric = np.fromiter(grams, np.dtype((float, back.shape)), len(h))
-    return fold.measure(nodes, found.nodes(h), metric, found.d)
+    # A learned law of noise would copy a boundary.
+    drawn = None if attempt.evidence.shaped else _drawn(attempt)
+    return fold.measure(nodes, found.nodes(h), metric, found.d, drawn)
 
 
 def _unexplained(task: Task, attempt: Attempt) -> float | None:

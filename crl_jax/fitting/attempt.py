@@ -95,7 +95,7 @@ class Attempt:
         # Context is spared too, but it may hold bends of the latents.
         return np.maximum(largest, [spared.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
 
-    @property
+    @cached_property
     def backward(self) -> np.ndarray | None:
         """(d, d): each total effect against the causal order, over an edge's threshold."""
         if (found := self.structure).effects is None:

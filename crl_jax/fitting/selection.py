@@ -184,7 +184,9 @@ class Selection:
         # Folds come from reconstruction, which images are not trained on.
         repairable = self.task.recipe.repair and self.task.is_table and not self._is_mostly_noise()
         for number in range(1, self.task.config.max_repairs + 1 if repairable else 0):
-            if not (before := self.best).evidence.suspect:
+            # A wider model can spread the misfit of a bad optimum thin, and still fail its checks.
+            hidden = self.first.evidence.suspect and self.best.reader and not self.passes(self.best)
+            if not ((before := self.best).evidence.suspect or hidden):
                 return
             yield partial(self._repaired, number)
             # A wider model has had another start already.

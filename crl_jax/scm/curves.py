@@ -36,26 +36,16 @@ class Joint(NamedTuple):
     outer: Array
     line: Array | None = None
 
-    def _units(self, adjacency: Array, z: Array) -> Array:
-        """Return (d, units, rows). With the rows last, a CPU's vector units have work to do."""
-        inner, rows = self.inner * adjacency[..., None], z.reshape(-1, z.shape[-1]).T
-        given = jnp.einsum("iju,in->jun", inner, rows, precision="highest")
-        return jnp.tanh(given + self.bias[..., None])
-
     def __call__(self, adjacency: Array, z: Array) -> Array:
         """A node without parents gets 0."""
-        bent = jnp.einsum("ju,jun->nj", self.outer, self._units(adjacency, z), precision="highest")
+        # With the rows last, a CPU's vector units have work to do.
+        inner, rows = self.inner * adjacency[..., None], z.reshape(-1, z.shape[-1]).T
+        given = jnp.einsum("iju,in->jun", inner, rows, precision="highest") + self.bias[..., None]
+        bent = jnp.einsum("ju,jun->nj", self.outer, jnp.tanh(given), precision="highest")
         bent = bent.reshape(z.shape) - (jnp.tanh(self.bias) * self.outer).sum(1)
         if self.line is None:
             return bent
         return bent + jnp.matmul(z, self.line * adjacency, precision="highest")
-
-    def slopes(self, adjacency: Array, z: Array) -> Array:
-        """Return (..., d, d): the slope of node j in node i, at a d-th of the cost of `jacfwd`."""
-        steepness = 1 - self._units(adjacency, z) ** 2
-        bent = jnp.einsum("iju,jun->nij", self.inner * self.outer, steepness)
-        bent = bent.reshape(*z.shape, -1)
-        return adjacency * (bent if self.line is None else bent + self.line)
 
 
 class Polynomials(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from crl_jax.scm.curves import Curves, Joint
+from crl_jax.scm.curves import Curves
 from crl_jax.scm.laws import Laws
 
 # The times round a loop after which a gain of 0.8 leaves less than the rounding error.
@@ -74,8 +74,6 @@ class SCM(NamedTuple):
 
     def slopes(self, z: Array) -> Array:
         """Return (..., d, d): the slope of `from_parents` of node j in node i."""
-        if isinstance(self.curves, Joint):
-            return self.curves.slopes(self.adjacency, z)
         return jnp.vectorize(jax.jacfwd(self.from_parents), signature="(d)->(j,i)")(z).mT
 
     def _terms(self, z: Array, parents: Array, e: Environment) -> tuple[Array, Array]:

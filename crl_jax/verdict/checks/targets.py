@@ -15,11 +15,11 @@ _ROWS_A_LATENT, _FEWEST_ROWS = 20, 60
 _WIDEST_GAP = 0.4
 # Of the depth plus the gap. Below the first a boundary is a doubt, and below the second a hint.
 _BOUNDARY, _HINT = 0.96, 1.06
-# Below these an end was not stretched at all, and was not stretched to a whole tail.
-_UNSTRETCHED, _STRETCHED = 0.6, 0.91
+# Below this an end was not stretched at all.
+_UNSTRETCHED = 0.6
 _SHALLOW, _LOPSIDED = 0.7, 0.25
-# A tail that keeps this share of its depth when it is decoded was short before.
-_AS_SHORT = 0.85
+# A tail with this share of the model's own depth comes of its curves, targets or shifts.
+_AS_MODELLED = 0.93
 # The share of its own bound at which a joint skew bears out a hint.
 _SOME_SKEW = 0.5
 _MISFIT_DOUBT, _MISFIT_FAILURE = 0.01, 0.25
@@ -54,18 +54,6 @@ def few_controls(case: Case) -> Iterator[Finding]:
         )
 
 
-def _is_explained(case: Case, boundary: fold.Boundary) -> bool:
-    """Gaussian noise has no boundary, so an encoder must have stretched one.
-
-    A tail that was short already comes of curves, of sets of targets, or of shifts to one side.
-    """
-    found = case.evidence
-    if found.shaped or found.through_noise is not None:
-        return False
-    gaussian = found.all_rows and found.all_rows.skew and skew.ratio(case) < _SOME_SKEW
-    return bool(found.wider or gaussian) and boundary.depth > _AS_SHORT * boundary.encoded
-
-
 def _is_doubt(case: Case, boundary: fold.Boundary, score: float) -> bool:
     # Where nearly all latents have a law of their own, one has an edge that happens to stay.
     if case.evidence.shaped > max(0.75 * case.d, 2):
@@ -87,8 +75,7 @@ def lost_sign(case: Case) -> Iterator[Finding]:
         score = max(score, boundary.depth + 1.5 * boundary.moved)
     yield Finding(OK, None, {"tail_depth": score})
     one_sided = boundary.depth < _SHALLOW and boundary.opposite > boundary.depth + _LOPSIDED
-    short = score < _HINT and boundary.encoded < _STRETCHED
-    if short and one_sided and not _is_explained(case, boundary):
+    if score < _HINT and one_sided and boundary.encoded < _AS_MODELLED * boundary.modelled:
         where = (
             listed([case.names[boundary.latent]]) if boundary.latent >= 0 else "a context latent"
         )

@@ -34,6 +34,7 @@ class Boundary(NamedTuple):
         moved: The part of that which a fold cannot explain: by an environment that passes the
             others' end, or that stops as abruptly before it.
         latent: The nearest to its direction, or -1 for a context latent.
+        modelled: The `encoded` of rows that a model with Gaussian noise draws.
     """
 
     depth: float
@@ -42,6 +43,7 @@ class Boundary(NamedTuple):
     gap: float
     moved: float
     latent: int
+    modelled: float = 1.0
 
 
 def _depth(ranked: np.ndarray) -> float:
@@ -107,7 +109,11 @@ def some_rows(groups: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def measure(
-    nodes: Sequence[np.ndarray], some: np.ndarray, metric: np.ndarray | None, d: int
+    nodes: Sequence[np.ndarray],
+    some: np.ndarray,
+    metric: np.ndarray | None,
+    d: int,
+    drawn: np.ndarray | None = None,
 ) -> Boundary | None:
     """Search the directions for a boundary, or return None for too few rows.
 
@@ -115,6 +121,7 @@ def measure(
         nodes: (rows, k) in each environment: the `d` latents, then the context.
         some: (rows, k), of those.
         metric: (rows, k, k), the decoder's squared lengths there, or None if it is linear.
+        drawn: (rows, k), as a model with Gaussian noise has all rows. None stands for a Gaussian.
     """
     if len(some) < 2 * _FEWEST_ROWS:
         return None
@@ -142,4 +149,5 @@ def measure(
         np.ptp(ends),
         moved.max(),
         nearest if nearest < d else -1,
+        1.0 if drawn is None else _depth(np.sort(drawn @ (w @ whiten))),
     )
