@@ -125,3 +125,19 @@ def test_a_tail_that_the_model_shortens_too_is_no_boundary():
     assert judged(boundary=boundary).verdict == "doubtful"
     stretched = boundary._replace(encoded=0.8, modelled=0.95)
     assert judged(boundary=stretched, wider=("curved mechanisms",)).verdict == "doubtful"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skew_that_no_single_noise_term_shows_is_found(seed):
+    noise = np.random.default_rng(seed).standard_normal((4, 1500, 3))
+    sound = AllRows(np.zeros(4), drift.measure(chain(0), HITS, CHAIN), None)
+    assert judged(all_rows=sound._replace(skew=skew.measure(noise))).verdict == "ok"
+    noise[..., 2] += 0.3 * noise[..., 0] * noise[..., 1]
+    found = judged(all_rows=sound._replace(skew=skew.measure(noise)))
+    assert found.verdict == "doubtful" and "latent's sign" in found.reasons[0]
+
+
+def test_the_null_law_of_a_joint_skew_has_its_level(monkeypatch):
+    monkeypatch.setattr(null, "LEVEL", 0.05)
+    draws = np.random.default_rng(0).standard_normal((500, 2, 400, 3))
+    assert 0.02 < np.mean([s.value > s.chance for s in map(skew.measure, draws)]) < 0.09

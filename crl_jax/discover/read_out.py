@@ -159,7 +159,7 @@ class ReadOut:
         return found if turned or start.scm.curves is None else start
 
     def flexible(self, start: Found, known: np.ndarray | None = None) -> Found:
-        """Go on from `start` to curves and laws. The order is searched for, unless it is `known`."""
+        """Go on from `start` to the order, curves and laws. With `known` edges, those stay."""
         read = partial(compiled(read_flexible, guesses=self.guesses), self._rows(_FLEXIBLE_ROWS))
 
         def along(start: Found) -> Found:

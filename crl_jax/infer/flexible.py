@@ -26,7 +26,7 @@ from crl_jax.infer.linear import LEAST_VARIANCE
 from crl_jax.infer.moments import Moments, outer, unit
 from crl_jax.scm import SCM
 
-# All rounds but the last allow every edge along the order. After the first two, hits are chosen anew.
+# All rounds but the last allow every edge along the order. The first two choose the hits anew.
 _ROUNDS = 4
 _STEPS, _BATCH, _RATE, _EXAMINED = 250, 256, 0.04, 16384
 _ADAM = optax.flatten(optax.chain(optax.clip_by_global_norm(3.0), optax.scale_by_adam(b2=0.95)))
