@@ -29,6 +29,7 @@ class Scripted:
         self.evidence = SimpleNamespace(
             total_misfit=misfit,
             usual_misfit=0.005,
+            allowance=0.0,
             suspect=misfit > 0.005,
             reconstruction=error,
             dimensions=k,

@@ -186,8 +186,8 @@ def test_counts_with_curved_mechanisms(tmp_path):
     cells = simulate_screen(0, ScreenDesign(edges="curved"))
     model = numpy_screen.fit(cells, 0)
     found = numpy_screen.score(model, cells)
-    assert found["mcc"] > 0.93 and found["shd"] <= 2 and found["targets"] == 1
-    assert "curved mechanisms" in found["model"] and found["verdict"] != "failed"
+    assert found["mcc"] > 0.95 and found["shd"] <= 1 and found["targets"] == 1
+    assert "curved mechanisms" in found["model"] and found["verdict"] == "ok"
     model.save(tmp_path / "model")
     copy, more = load(tmp_path / "model"), {"covariates": pd.DataFrame({"batch": cells.batch})}
     z, chance = copy.transform(cells.counts, **more), np.ones(len(cells.guide))

@@ -1,6 +1,7 @@
 """A closer look at the attempt that was chosen, on all rows. It is too slow for every attempt."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -37,8 +38,8 @@ def _boundary(attempt: Attempt, nodes: list[np.ndarray]) -> fold.Boundary | None
     grams = (back.T @ (t.T @ t) @ back for t in attempt.network.tangents(attempt.trained.params, h))
     metric = np.fromiter(grams, np.dtype((float, back.shape)), len(h))
     # A learned law of noise would copy a boundary.
-    drawn = None if attempt.evidence.shaped else _drawn(attempt)
-    return fold.measure(nodes, found.nodes(h), metric, found.d, drawn)
+    draw = None if attempt.evidence.shaped else partial(_drawn, attempt)
+    return fold.measure(nodes, found.nodes(h), metric, found.d, draw)
 
 
 def _unexplained(task: Task, attempt: Attempt) -> float | None:

@@ -9,16 +9,18 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-_MOST_STEPS, _FIRST_STEP = 120, 0.2
+_FIRST_STEP = 0.2
 # In nats a row, what float32 cannot tell. It stops once so many steps in a row promise little.
 _ROUNDING, _PATIENCE = 1e-6, 3
 
 
-def descend(objective: Callable[[Any], Array], start: Any, tolerance: Array) -> tuple[Any, Array]:
-    """Minimise by L-BFGS until a step promises less than `tolerance`. Return the point and value.
+def descend(
+    objective: Callable[[Any], Array], start: Any, tolerance: Array | float, steps: Array | int
+) -> tuple[Any, Array]:
+    """Minimise by L-BFGS for `steps`, or until one promises less than `tolerance`.
 
-    It backtracks within its one loop. optax's line searches trace the objective several times,
-    and compiling those takes far longer than any descent here.
+    It returns the point and its value, and backtracks within its one loop. optax's line searches
+    trace the objective several times, and compiling those takes longer than any descent here.
     """
     point, unravel = ravel_pytree(start)
     lbfgs, slope = optax.scale_by_lbfgs(8), jax.value_and_grad(lambda x: objective(unravel(x)))
@@ -38,5 +40,5 @@ def descend(objective: Callable[[Any], Array], start: Any, tolerance: Array) -> 
         return count + 1, idle, jnp.where(better, 1.0, 0.3 * length), best
 
     first = 0, 0, 1.0, (point, jnp.array(jnp.inf, point.dtype), 0 * point, lbfgs.init(point))
-    last = jax.lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & (s[1] < _PATIENCE), advance, first)
+    last = jax.lax.while_loop(lambda s: (s[0] < steps) & (s[1] < _PATIENCE), advance, first)
     return unravel(last[3][0]), last[3][1]

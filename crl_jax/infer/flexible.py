@@ -48,10 +48,14 @@ class _State(NamedTuple):
     nodes: Moments
 
 
-def _train(state: _State, setting: Setting, h: Array, normal: Array) -> Parameters:
-    """Take a step of Adam for each of `h` (steps, environments, rows, k)."""
+def _train(state: _State, setting: Setting, h: Array, normal: Array, unmixes: bool) -> Parameters:
+    """Take a step of Adam for each of `h` (steps, environments, rows, k).
+
+    Unless it `unmixes`, the nodes stay as they are.
+    """
 
     def loss(params: Parameters, h: Array, normal: Array) -> Array:
+        params = params if unmixes else params._replace(unmixing=state.params.unmixing)
         fit = log_likelihood(params, state.freedom, setting, h, normal)
         return penalty(params, state.freedom) - fit
 
@@ -136,7 +140,7 @@ def read_flexible(
             rows repeats them.
         seen: Of those scores.
         guesses: At each row's nodes: 1, or 2 where their error is large. It is static.
-        known: (k, k), the edges, if they and the hits of `start` are to stay.
+        known: (k, k), the edges, if they are to stay, with the hits and the nodes of `start`.
     """
     (environments, n, k), setting = h.shape, Setting.of(seen, start)
     e, price, each = (
@@ -153,7 +157,7 @@ def read_flexible(
     def round_(state: _State, number: Array) -> tuple[_State, None]:
         again, last, tested = number < _ROUNDS - 2, number == _ROUNDS - 2, number == _ROUNDS - 1
         places = ((number * _STEPS + jnp.arange(_STEPS))[:, None] * each + jnp.arange(each)) % n
-        params = _train(state, setting, h[:, places].swapaxes(0, 1), batches)
+        params = _train(state, setting, h[:, places].swapaxes(0, 1), batches, known is None)
         scm, (hits, _, curves, laws, escapers) = scm_of(params, state.freedom), state.freedom
         responding, escaping = scm.log_joint(z := clean @ unit(params.unmixing).T, e)
         density = jax.nn.logsumexp(joint := jnp.logaddexp(responding, escaping) + weights, 0)

@@ -2,7 +2,7 @@
 
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +23,12 @@ from crl_jax.scm import SCM, Interventions, moments
 ANY, ORDERED, TESTED = range(3)
 _ROUNDS = np.array([ANY, ANY, ORDERED, ANY, ANY, ORDERED, TESTED, TESTED])
 _ACYCLICITY = np.array([0, 0.1, 0, 0, 0.1, 0, 0, 0], np.float32)
+# Every start goes through so many, and only the best through the rest.
+_SEARCHING = 6
 # These settle what the data leave open: a weight, in nats, and the error's scale, in nats a row.
 _RIDGE, _SCALE_PRIOR = 1.5, 0.01
-# In nats a row, of the last round and of the others.
-_TOLERANCES = 2e-8, 6e-6
+# Of the last round and of the others: the tolerance in nats a row, and the most steps.
+_TOLERANCES, _STEPS = (2e-8, 6e-6), (400, 120)
 # A do-intervention leaves its node this variance, which stands in for none.
 LEAST_VARIANCE = 0.05**2
 # What alone tells two latents apart must be a clear miss: a hit there pays this share of its price.
@@ -134,12 +136,18 @@ class _State(NamedTuple):
     cost: Array
 
 
-def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array) -> _State:
-    """Go through the rounds. Unless the hits are `free`, those of `start` stay."""
+def _fit(
+    start: _State, white: Moments, error: Array, rules: Rules, free: Array, ends: Array
+) -> _State:
+    """Go through the rounds that search, or those that it `ends` with.
+
+    Unless the hits are `free`, those of `start` stay.
+    """
     k, price = len(error[0]), prices(white, error[0])
 
-    def round_(state: _State, step: Any) -> tuple[_State, None]:
-        kind, acyclicity, following = step
+    def round_(number: Array, state: _State) -> _State:
+        plan = _ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], -1)
+        kind, acyclicity, following = (jnp.asarray(part)[number] for part in plan)
         hits, mask = state.hits, state.mask
         # What a node keeps under its first intervention cannot be told from a mixing with parents.
         soft = rules.soft & (hits.cumsum(0) > 1)
@@ -151,7 +159,8 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
             priors += _SCALE_PRIOR * point.log_scale**2
             return _cost(model.scores, white) + priors + acyclicity * notears(weights)
 
-        point, cost = descend(objective, state.point, jnp.where(following < 0, *_TOLERANCES))
+        limits = (jnp.where(following < 0, *pair) for pair in (_TOLERANCES, _STEPS))
+        point, cost = descend(objective, state.point, *limits)
         point, hit = point._replace(weights=point.weights * mask), hits.any(0)
         model = _model(point, hits, mask, white, error)
         nodes, precision, ties = _posterior(model, white)
@@ -181,9 +190,11 @@ def _fit(start: _State, white: Moments, error: Array, rules: Rules, free: Array)
             log_sd=jnp.where(added, log_sd, point.log_sd),
         )
         masks = jnp.stack([~jnp.eye(k, dtype=bool) & chosen.any(0), allowed, edges.kept])
-        return _State(point, chosen, masks[following], rank, loose, edges, cost), None
+        return _State(point, chosen, masks[following], rank, loose, edges, cost)
 
-    return jax.lax.scan(round_, start, (_ROUNDS, _ACYCLICITY, np.append(_ROUNDS[1:], -1)))[0]
+    return jax.lax.fori_loop(
+        ends * _SEARCHING, jnp.where(ends, len(_ROUNDS), _SEARCHING), round_, start
+    )
 
 
 def _state(starts: Starts, number: Array | int) -> _State:
@@ -211,18 +222,20 @@ def read_linear(
         price = prices(white, error[0]) * white.size / white.size.sum()
 
         def try_another(number: Array, best: _State) -> _State:
-            """After several starts, the last turn is for the best one's twins."""
-            fresh, twins = number < count.clip(1), twinned(best.hits, rules)
-            mask = ~jnp.eye(len(whitener), dtype=bool) & twins.any(0)
+            """After several starts, a turn is for the best one's twins. The last ends the best."""
+            fresh, ends = number < count.clip(1), number == turns
+            twins = jnp.where(ends, best.hits, twinned(best.hits, rules))
+            mask = jnp.where(ends, best.mask, ~jnp.eye(len(whitener), dtype=bool) & twins.any(0))
             both = _state(starts, number), best._replace(hits=twins, mask=mask)
             start = jax.tree.map(partial(jnp.where, fresh), *both)
-            fit = partial(_fit, start, white, error, rules, number < count)
-            rival = jax.lax.cond(fresh | (twins != best.hits).any(), fit, lambda: best)
+            fit = partial(_fit, start, white, error, rules, number < count, ends)
+            rival = jax.lax.cond(fresh | ends | (twins != best.hits).any(), fit, lambda: best)
             rebate = ~fresh * (1 - _TWIN_PRICE) * (price @ (twins & ~best.hits).sum(1))
-            better = (number == 0) | (rival.cost - rebate < best.cost) | jnp.isnan(best.cost)
+            better = (number == 0) | ends | (rival.cost - rebate < best.cost) | jnp.isnan(best.cost)
             return jax.tree.map(partial(jnp.where, better), rival, best)
 
-        best = jax.lax.fori_loop(0, count + (count != 1), try_another, _state(starts, 0))
+        turns = count + (count != 1)
+        best = jax.lax.fori_loop(0, turns + 1, try_another, _state(starts, 0))
 
         def found(point: _Point, mask: Array) -> Found:
             model = _model(point, best.hits, mask, white, error)

@@ -26,6 +26,7 @@ _KNOTS, _ROUNDING = np.array([-1.5, 0, 1.5], np.float32), 0.7
 _TOLERANCE, _WORTH_A_TURN, _RIDGE = 3e-5, 1e-3, 1e-3
 # For each latent: the moves that must fail before the search ends, and the most in all.
 _PATIENCE, _MOVES = 5, 20
+_STEPS = 80
 
 
 class _Order(NamedTuple):
@@ -67,7 +68,7 @@ def _fit(rank: Array, unmixing: Array, white: Array, weights: Array, hits: Array
         sizes = jnp.sqrt(jnp.einsum("jaibi->ij", parts).clip(0) / usual)
         return cost - jnp.linalg.slogdet(unit(unmixing))[1], sizes
 
-    unmixing, cost = descend(lambda point: evaluate(point)[0], unmixing, jnp.array(_TOLERANCE))
+    unmixing, cost = descend(lambda point: evaluate(point)[0], unmixing, _TOLERANCE, _STEPS)
     return _Order(rank, unit(unmixing), cost, evaluate(unmixing)[1])
 
 

@@ -4,7 +4,7 @@ An encoder stretches a boundary into something like a tail, so distances are mea
 decoded surface. A bounded law of noise has one too, but it moves with its causes and interventions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Boundary(NamedTuple):
         moved: The part of that which a fold cannot explain: by an environment that passes the
             others' end, or that stops as abruptly before it.
         latent: The nearest to its direction, or -1 for a context latent.
-        modelled: The `encoded` of rows that a model with Gaussian noise draws.
+        modelled: The `encoded` of rows drawn from a model with Gaussian noise, at an abrupt end.
     """
 
     depth: float
@@ -113,7 +113,7 @@ def measure(
     some: np.ndarray,
     metric: np.ndarray | None,
     d: int,
-    drawn: np.ndarray | None = None,
+    draw: Callable[[], np.ndarray] | None = None,
 ) -> Boundary | None:
     """Search the directions for a boundary, or return None for too few rows.
 
@@ -121,7 +121,7 @@ def measure(
         nodes: (rows, k) in each environment: the `d` latents, then the context.
         some: (rows, k), of those.
         metric: (rows, k, k), the decoder's squared lengths there, or None if it is linear.
-        drawn: (rows, k), as a model with Gaussian noise has all rows. None stands for a Gaussian.
+        draw: Gives (rows, k), as a model with Gaussian noise has all rows.
     """
     if len(some) < 2 * _FEWEST_ROWS:
         return None
@@ -149,5 +149,5 @@ def measure(
         np.ptp(ends),
         moved.max(),
         nearest if nearest < d else -1,
-        1.0 if drawn is None else _depth(np.sort(drawn @ (w @ whiten))),
+        _depth(np.sort(draw() @ (w @ whiten))) if draw and _depth(pooled) < _ABRUPT else 1.0,
     )

@@ -10,8 +10,8 @@ from crl_jax.verdict.evidence import Evidence
 
 MOST_ROWS = 3000
 _FLOOR = 0.055
-# The mechanisms are estimated too, and the worst of them is off by so many times the typical.
-_ESTIMATION = 5
+# An encoder of the features learns few rows by heart. It adds so many errors of estimation.
+_OVERFIT = 5
 
 
 def measure(noise: np.ndarray, d: int) -> float:
@@ -29,4 +29,5 @@ def ratios(found: Evidence, largest: np.ndarray) -> np.ndarray:
     # A learned law magnifies the encoder's error at a sharp edge.
     floor = _FLOOR * found.growth * found.leeway * (1 + (found.shaped > 0))
     chance = null.excess(k + 1, k * len(rows)) / rows
-    return largest / (null.bound(floor, chance) + _ESTIMATION * found.estimation)
+    overfit = _OVERFIT * found.estimation * (found.through_noise is None)
+    return largest / (null.bound(floor, chance) + overfit)

@@ -9,7 +9,7 @@ import numpy as np
 
 from crl_jax.discover.graph import ancestors
 
-# Of the logarithm of a variance: a sound encoder's error, and the spread of a real change.
+# Of the logarithm of a variance: a sound encoder's least error, and the spread of a real change.
 _ERROR, _USUAL_CHANGE = 0.03, 0.35
 
 
@@ -35,7 +35,8 @@ def measure(
         own = hits[:, j] & (rows > 1)
         logs = np.log([z[:, j].var() + 1e-12 if len(z) else 1 for z in nodes])
         change = logs[own] - np.average(logs, weights=rows * ~own)
-        error = 2 / rows[own] + 2 / rows[~own].sum() + _ERROR**2
+        # The encoder was fitted to the same rows, which about doubles their sampling error.
+        error = 2 * (2 / rows[own] + 2 / rows[~own].sum()) + _ERROR**2
         moved = error + _USUAL_CHANGE**2
         odds[j] = 0.5 * (np.log(moved / error) + change**2 * (1 / moved - 1 / error)).sum()
     return odds
