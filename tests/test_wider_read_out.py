@@ -53,6 +53,14 @@ def test_the_search_leaves_the_worst_order_and_finds_the_edges(curves, seed):
     assert found.density.departures == ("curved mechanisms",)
 
 
+@pytest.mark.parametrize("seed", range(1, 4))
+@pytest.mark.parametrize("law", ["skewed", "exponential"])
+def test_skewed_noise_turns_no_edge_round(law, seed):
+    _, z = world(seed, noise_law=law)
+    reader = ReadOut(Reading(z, Moments.of(z)))
+    assert metrics.mcc(z[0], z[0] @ reader.reordered(reader.linear(1)).unmixing.T) > 0.999
+
+
 # Where noise is skewed, a cause is a curve of its effect, which must not turn an edge round.
 @pytest.mark.parametrize("law", ["skewed", "laplace", "uniform", "student", "exponential"])
 def test_other_noise_gets_a_law_and_no_curves(law):

@@ -23,10 +23,10 @@ ROWS = 6144
 # In the control's standard deviations: the splines' knots, and the width of their corners.
 _KNOTS, _ROUNDING = np.array([-1.5, 0, 1.5], np.float32), 0.7
 # In nats a row: where a descent stops, and what another order must gain.
-_TOLERANCE, _WORTH_A_TURN, _RIDGE = 3e-5, 1e-3, 1e-3
+_TOLERANCE, _WORTH_A_TURN, _RIDGE = 2e-4, 1e-3, 1e-3
 # For each latent: the moves that must fail before the search ends, and the most in all.
 _PATIENCE, _MOVES = 5, 20
-_STEPS = 80
+_STEPS = 25
 
 
 class _Order(NamedTuple):
@@ -36,6 +36,16 @@ class _Order(NamedTuple):
     unmixing: Array
     cost: Array
     sizes: Array
+
+
+def _negentropy(noise: Array, weights: Array) -> Array:
+    """Return (k,) of standard `noise` (environments, k, rows), as Hyvärinen (1998) approximates it.
+
+    Where noise is skewed a cause is a curve of its effect, which a Gaussian would prefer.
+    """
+    bell = jnp.exp(-(noise**2) / 2)
+    odd, even = ((part @ weights[..., None]).sum((0, 2)) for part in (noise * bell, bell))
+    return 36 / (8 * 3**0.5 - 9) * odd**2 + 24 / (16 * 3**0.5 - 27) * (even - 0.5**0.5) ** 2
 
 
 def _fit(rank: Array, unmixing: Array, white: Array, weights: Array, hits: Array) -> _Order:
@@ -56,13 +66,15 @@ def _fit(rank: Array, unmixing: Array, white: Array, weights: Array, hits: Array
 
     def evaluate(unmixing: Array) -> tuple[Array, Array]:
         x = terms(z := unit(unmixing) @ white)
-        # The regressions are at their optimum, so their own change adds nothing to the gradient.
+        # The regressions are at their optimum, so their own change adds little to the gradient.
         slopes, grams = regressed(jax.lax.stop_gradient(x))
         own = weights[..., None] / shares[:, None, None]
-        left = ((z - slopes @ x) ** 2 @ weights[..., None])[..., 0]
-        usual = (left * ~hits).sum(0) / spared + LEAST_VARIANCE
-        cut = ((z - z @ own) ** 2 @ own)[..., 0] + LEAST_VARIANCE
-        cost = shares @ jnp.log(jnp.where(hits, cut, usual)).sum(1) / 2
+        left = jnp.where(hits[..., None], z - z @ own, z - slopes @ x)
+        each = (left**2 @ own)[..., 0] + LEAST_VARIANCE
+        usual = shares @ (each * ~hits) / spared
+        variance = jnp.where(hits, each, usual)
+        noise = left * jax.lax.rsqrt(variance)[..., None]
+        cost = shares @ jnp.log(variance).sum(1) / 2 - _negentropy(noise, weights) @ hit
         cov = grams - outer(grams[:, -1])
         parts = (cov * outer(slopes))[:, :-1, :-1].reshape(k, -1, k, len(_KNOTS) + 1, k)
         sizes = jnp.sqrt(jnp.einsum("jaibi->ij", parts).clip(0) / usual)
