@@ -118,9 +118,12 @@ class ReadOut:
         found = Moments(*map(np.concatenate, zip(*each, strict=True)))
         return found._replace(size=self.moments.size * shares[own]), shares[own]
 
+    def _sets(self, found: Found) -> np.ndarray:
+        return (np.asarray(found.interventions.hits).sum(1) > self.rules(1).limits)[1:]
+
     def has_sets(self, found: Found) -> bool:
         """Tell whether some single intervention hits several nodes."""
-        return bool((found.interventions.hits.sum(1) > self.rules(1).limits).any())
+        return bool(self._sets(found).any())
 
     def linear(self, most: int | None = None) -> Found:
         """Read a linear Gaussian SCM. `most` replaces the reading's `max_targets`."""
@@ -179,7 +182,9 @@ class ReadOut:
     def widest(self, start: Found) -> Found:
         """Go on from a linear `start`, whose further targets may come of curves."""
         found = self.flexible(start)
-        return _cheapest([found, self.flexible(self.linear(1))]) if self.has_sets(found) else found
+        # Curves give a false target to some interventions, and not to most.
+        some = 0 < self._sets(found).mean() < 0.5
+        return _cheapest([found, self.flexible(self.linear(1))]) if some else found
 
     def structure(self, found: Found) -> Structure:
         """Restate what it has `found`, for all environments."""
