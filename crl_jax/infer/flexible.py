@@ -210,7 +210,7 @@ def read_flexible(
     freedom = freedom if known is None else freedom._replace(edges=known)
     found = start.rank, start.edges, start.weights, start.cost, start.nodes
     first = _State(first_parameters(start, setting), freedom, *found)
-    steps = np.arange(_ROUNDS)
+    steps = jnp.arange(_ROUNDS)
     params, freedom, rank, edges, slopes, cost, nodes = jax.lax.scan(round_, first, steps)[0]
     root = setting.proposal.root @ (unmixing := unit(params.unmixing)).T
     scm, unmixing = scm_of(params, freedom), unmixing @ setting.whitener

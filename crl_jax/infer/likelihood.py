@@ -103,7 +103,7 @@ class Setting(NamedTuple):
 
 
 def _laws(log_slopes: Any) -> Laws:
-    zeros = np.zeros(log_slopes.shape[:-1], np.float32)
+    zeros: Any = np.zeros(log_slopes.shape[:-1], np.float32)
     slopes = log_slopes.__array_namespace__().exp(log_slopes)
     return Laws(zeros[..., None] + _KNOTS, slopes, zeros, zeros + _ROUNDING)
 

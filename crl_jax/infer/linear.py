@@ -159,7 +159,7 @@ def _fit(
             priors += _SCALE_PRIOR * point.log_scale**2
             return _cost(model.scores, white) + priors + acyclicity * notears(weights)
 
-        limits = (jnp.where(following < 0, *pair) for pair in (_TOLERANCES, _STEPS))
+        limits = jnp.where(following < 0, *_TOLERANCES), jnp.where(following < 0, *_STEPS)
         point, cost = descend(objective, state.point, *limits)
         point, hit = point._replace(weights=point.weights * mask), hits.any(0)
         model = _model(point, hits, mask, white, error)
