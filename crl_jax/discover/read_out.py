@@ -28,6 +28,8 @@ from crl_jax.support.compilation import key_data
 _FLEXIBLE_ROWS = 1 << 17
 # Past this share of error in some direction, each row gets two guesses at its nodes.
 _MUCH_ERROR = 0.05
+# Past this share in most directions, the error's own shape passes for curves and for an order.
+_BLURRED = 0.3
 # A squared shift below this share of what the covariance changes, in nats, counts as none.
 _SHIFTED = 0.1
 
@@ -82,9 +84,17 @@ class ReadOut:
         return 0 * self.moments.cov if error is None else error[self.environments]
 
     @cached_property
+    def _error_shares(self) -> np.ndarray:
+        """(k,), of the control's variance in each direction, the largest last."""
+        return np.linalg.eigvalsh(self.reading.whitener @ self.error[0] @ self.reading.whitener)
+
+    @property
+    def is_blurred(self) -> bool:
+        return bool(np.median(self._error_shares) > _BLURRED)
+
+    @property
     def guesses(self) -> int:
-        error = self.reading.whitener @ self.error[0] @ self.reading.whitener
-        return 1 + int(np.linalg.eigvalsh(error)[-1] > _MUCH_ERROR)
+        return 1 + int(self._error_shares[-1] > _MUCH_ERROR)
 
     def rules(self, most: int | None = None) -> Rules:
         """Return what is known. `most` replaces the reading's `max_targets`."""
@@ -158,6 +168,8 @@ class ReadOut:
 
     def reordered(self, start: Found) -> Found:
         """Search for the order under curves. A flexible `start` stays unless there is a better."""
+        if self.is_blurred:
+            return start
         found, turned = compiled(reorder)(self._rows(ROWS), self.moments, self._as_start(start))
         return found if turned or start.scm.curves is None else start
 

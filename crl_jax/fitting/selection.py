@@ -16,7 +16,7 @@ from crl_jax.fitting.encoding import Encoded
 from crl_jax.fitting.networks import WideRuns, linear_map, train
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.sizing import MAX_CONTEXT, free_representation
-from crl_jax.fitting.symptoms import Symptoms, mistakes_overlap, symptoms_of
+from crl_jax.fitting.symptoms import STRAIGHT, Symptoms, mistakes_overlap, symptoms_of
 from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.infer.found import Found
 from crl_jax.verdict.checks.graph import FEEDBACK
@@ -95,7 +95,9 @@ class Selection:
                 theirs.dimensions * theirs.total_misfit, ours.dimensions * ours.usual_misfit
             )
             return gain > ours.dimensions * ours.total_misfit - allowed
-        close = ours.total_misfit <= ours.usual_misfit + ours.allowance
+        # In few held-out rows, chance alone can give a misfit in place of a symptom that is gone.
+        chance = ours.allowance * (self.symptoms(rival) != self.symptoms(best))
+        close = ours.total_misfit <= ours.usual_misfit + chance
         milder = close and self._severity(rival) < self._severity(best)
         fits = milder or (theirs.suspect and ours.total_misfit < theirs.total_misfit / 2)
         # A latent more or less hides symptoms, and must earn its place at the labels.
@@ -215,6 +217,10 @@ class Selection:
             return False
         if task.parts or self._curves_asked or (task.max_targets or 1) > 1:
             return True
+        # Networks can still sharpen a linear map that drops bends.
+        straight = found.bent <= STRAIGHT and not task.config.training
+        if straight and self.first.reader and self.first.reader.is_blurred:
+            return False
         few = min(found.rows[0], found.rows[1:].sum() / self.first.structure.d) < _FEWEST_ROWS
         return not (few or found.dimensions > _MOST_DIMENSIONS or self._is_mostly_noise())
 
