@@ -59,7 +59,8 @@ def structure_of(
         hits=hits[1:, :d],
         covariance_change=change,
         stability=stability * (change >= SHIFT_ONLY),
-        effects=None if density.scm.curves else effects,
+        # They are a Gaussian line's, and other noise bends the scores that it was read from.
+        effects=None if density.scm.curves or density.shaped.any() else effects,
     )
 
 

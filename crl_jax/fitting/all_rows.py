@@ -92,7 +92,8 @@ def with_all_rows(task: Task, attempt: Attempt) -> Evidence:
         skew=None if clamped else skew.measure([noise[:, :d] for noise in terms]),
         unlike=_unlike(task, attempt),
     )
-    if structure.identified == "graph" and structure.effects is not None and not clamped:
+    straight = structure.effects is not None or (found.shaped and not structure.density.scm.curves)
+    if structure.identified == "graph" and straight and not clamped:
         kept = uncut.measure(clean, found.rows, structure.target_matrix, structure.adjacency != 0)
         closer = closer._replace(backward=attempt.backward, uncut=kept)
     boundary = None if clamped else _boundary(attempt, nodes)

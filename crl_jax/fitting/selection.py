@@ -250,6 +250,7 @@ class Selection:
                 gain, error = paired_gain(rival, self.best)
                 close = rival is self.best or (rival.evidence.wider and gain >= -CLEAR * error)
                 if widens and close:
+                    yield from self._refine(self.best)
                     yield from self._refine(rival)
 
     def _rank(self, attempt: Attempt) -> tuple[bool, float]:
