@@ -16,6 +16,7 @@ from crl_jax.support.arguments import check_choice, check_integer, check_number,
 OWN_OPTIMIZER = "own"
 _OF_TRAINING = (
     "steps", "epochs", "batch_size", "hidden", "decoder_hidden", *Hyper._fields[:5], "optimizer",
+    "effort",
 )  # fmt: skip
 
 
@@ -24,7 +25,8 @@ class Config:
     """Everything that is not an argument of the estimator. None picks a default from the data.
 
     Attributes:
-        steps: Optimiser steps.
+        effort: Times the usual work of a training. It buys steps, then larger batches and widths.
+        steps: Optimiser steps. By default the hybrid stops when held-out rows stop gaining.
         epochs: Passes over the training rows, instead of `steps`.
         batch_size: Rows per step, shared equally between the environments.
         hidden: Width of the encoder. For the keypoint encoder, its number of keypoints.
@@ -47,7 +49,8 @@ class Config:
             Past 3, each also raises the limit on all of a fit's training.
         refine: Fit the hybrid's latents again under the order, then under the graph.
         image_size: Images are averaged down until no side is longer than this.
-        device_bytes: Data larger than this is streamed to the device in windows.
+        device_bytes: Data larger than this is streamed to the device in windows. By default it is
+            1 GiB on a CPU, and half of the accelerators' memory or a quarter of the host's.
         checkpoint_dir: Training is saved here, and a fit with the same data, settings and
             `random_state` goes on from it.
         progress: Show a progress bar. None shows one on a terminal.
@@ -56,6 +59,7 @@ class Config:
             and the number of the `training`. No file or pickle holds it.
     """
 
+    effort: float | None = None
     steps: int | None = None
     epochs: int | None = None
     batch_size: int | None = None
@@ -76,26 +80,29 @@ class Config:
     max_repairs: int = 3
     refine: bool = True
     image_size: int = 32
-    device_bytes: int = 1 << 30
+    device_bytes: int | None = None
     checkpoint_dir: str | os.PathLike[str] | None = None
     progress: bool | None = None
     callback: Callable[[int, dict[str, float]], Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        for name in ("steps", "epochs", "batch_size", "hidden", "decoder_hidden"):
+        for name in ("steps", "epochs", "batch_size", "hidden", "decoder_hidden", "device_bytes"):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), 1)
-        for name in (*Hyper._fields, "edge_threshold", "validation_fraction"):
+        for name in (*Hyper._fields, "edge_threshold", "validation_fraction", "effort"):
             if getattr(self, name) is not None:
-                check_number(name, getattr(self, name), positive=name == "learning_rate")
+                check_number(
+                    name, getattr(self, name), positive=name in ("learning_rate", "effort")
+                )
         if self.validation_fraction is not None and not 0 < self.validation_fraction <= 0.5:
             raise ValueError("validation_fraction must be above 0 and at most 0.5.")
         if self.steps and self.epochs:
             raise ValueError("Give steps or epochs, not both.")
+        if self.effort and (self.steps or self.epochs or not 1 / 64 <= self.effort <= 1024):
+            raise ValueError("effort must be from 1/64 to 1024, and goes without steps or epochs.")
         check_choice("refine", self.refine, (True, False))
         check_integer("max_repairs", self.max_repairs, 0)
         check_integer("image_size", self.image_size, 8, 256)
-        check_integer("device_bytes", self.device_bytes, 1)
         if self.weights is not None:
             if not isinstance(self.weights, Mapping):
                 raise ValueError(f"weights must map names to numbers, not {self.weights!r}.")
@@ -113,6 +120,8 @@ class Config:
     def plain(self) -> dict[str, Any]:
         """Return the fields without functions. An optimiser stands by its name, if there is one."""
         values = {name: getattr(self, name) for name in SETTINGS if name != "callback"}
+        if values["effort"] is None:
+            del values["effort"]
         if (optimizer := values.pop("optimizer")) is None:
             return values
         name = optimizer if isinstance(optimizer, str) else getattr(optimizer, "__name__", "")

@@ -83,9 +83,10 @@ def _wins(xp: Any, ranked: Any, values: Any) -> Any:
     return sum(xp.searchsorted(ranked, values, side) for side in ("left", "right")) / 2
 
 
-def area_under_curve(positive: np.ndarray, negative: np.ndarray) -> float:
+def area_under_curve(positive: ArrayLike, negative: ArrayLike) -> Any:
     """Return the chance that one of `positive` (m,) exceeds one of `negative` (n,). Ties halve."""
-    return float(_wins(np, np.sort(negative), positive).mean() / len(negative))
+    xp, a, b = _arrays(positive, negative)
+    return _scalar(_wins(xp, xp.sort(b), a).mean() / len(b))
 
 
 def auroc(true: ArrayLike, scores: ArrayLike) -> Any:

@@ -12,6 +12,8 @@ from crl_jax.support.arguments import check_integer
 __all__ = ["map_runs"]
 
 _SPLIT, _WHOLE = PartitionSpec("runs"), PartitionSpec()
+# Of the arrays (runs, rows, ...) and the batches (environments, rows, ...) of a run that is shared.
+ROWS = PartitionSpec(None, "runs")
 
 
 def compile_runs(
@@ -20,6 +22,7 @@ def compile_runs(
     """Return `program(runs, shared)` for exactly `runs_per_device` runs on each device of `mesh`.
 
     Args:
+        runs_per_device: With 0 there is one run, which all devices share.
         options: Of `jax.jit`.
     """
 
@@ -30,6 +33,8 @@ def compile_runs(
         result = function(jax.tree.map(lambda leaf: leaf[0], runs), *shared)
         return jax.tree.map(lambda leaf: jax.numpy.expand_dims(leaf, 0), result)
 
+    if not runs_per_device:
+        return jax.jit(on_one_device, **{"out_shardings": NamedSharding(mesh, _WHOLE)} | options)
     sharded = jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(_SPLIT, _WHOLE), out_specs=_SPLIT, check_vma=False
     )
@@ -40,8 +45,14 @@ def mesh_of(devices: Sequence[Any]) -> Mesh:
     return Mesh(np.array(devices), ("runs",))
 
 
-def spread(runs: Sequence[Any], mesh: Mesh) -> Any:
-    """Stack one tree per run on a leading axis, which the devices of `mesh` share out."""
+def share_rows(x: Any, mesh: Mesh) -> jax.Array:
+    """Return (1, rows, ...): `x` (rows, ...), filled up so that each device has equally many."""
+    filled = np.pad(x, [(0, -len(x) % mesh.size), *[(0, 0)] * (x.ndim - 1)])
+    return jax.device_put(filled[None], NamedSharding(mesh, ROWS))
+
+
+def spread(runs: Sequence[Any], mesh: Mesh, shared: bool = False) -> Any:
+    """Stack one tree per run on a leading axis. The devices split it, unless it is `shared`."""
 
     def place(*leaves: Any) -> jax.Array:
         def shard(index: Any) -> np.ndarray:
@@ -50,7 +61,8 @@ def spread(runs: Sequence[Any], mesh: Mesh) -> Any:
             return np.asarray(own[0])[None] if len(own) == 1 else np.stack(own)
 
         shape = (len(leaves), *np.shape(leaves[0]))
-        return jax.make_array_from_callback(shape, NamedSharding(mesh, _SPLIT), shard)
+        sharding = NamedSharding(mesh, _WHOLE if shared else _SPLIT)
+        return jax.make_array_from_callback(shape, sharding, shard)
 
     return jax.tree.map(place, *runs)
 

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 
 from crl_jax import CausalRepresentation, Config, __version__
+from crl_jax.fitting.batching import CPU_BYTES
 from crl_jax.fitting.prepare import check_arguments, check_suitability, check_width
 from crl_jax.recipes import Recipe, find_recipe
 from crl_jax.support.own_code import resolve
@@ -60,8 +61,9 @@ class Fit:
 
     def settings(self, seed: int) -> Record:
         config = {name: v for name, v in self.config.plain().items() if name not in _NOT_RESULTS}
-        # Stored results without weights have no such key.
+        # Stored results without weights have no such key, and the others name a CPU's limit.
         if not config["weights"]:
             del config["weights"]
+        config["device_bytes"] = config["device_bytes"] or CPU_BYTES
         ours = {"method": self.method, "seed": seed, "config": config, "crl_jax": __version__}
         return IMPLIED | self.arguments | ours

@@ -66,7 +66,8 @@ def test_shifted_latents_are_told_from_cut_ones_on_many_worlds():
     def doubted(z):
         found = read_structure(Moments.of(z))
         nodes, edges = [found.nodes(h) for h in z], found.adjacency != 0
-        return uncut.measure(nodes, np.full(len(z), np.inf), found.target_matrix, edges).max() > 0
+        variances, rows = np.var(nodes, 1), np.full(len(z), len(z[0]))
+        return uncut.measure(variances, rows, found.target_matrix, edges).max() > 0
 
     assert np.mean([doubted(chain(seed, shifted=[1 + seed % 2])) for seed in range(20)]) >= 0.9
     assert np.mean([doubted(mixed_latents(seed, n=3000, d=5)[1]) for seed in range(10)]) <= 0.1

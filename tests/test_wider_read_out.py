@@ -17,7 +17,7 @@ from crl_jax.discover.graph import ancestors
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.recipes import Reading
 from crl_jax.simulate import Design, simulate
-from crl_jax.verdict.measures.departures import find_departures
+from crl_jax.verdict.measures.departures import find_departures, sum_rows
 
 SIMULATE = compiled(simulate.__wrapped__, static_argnums=1)
 
@@ -117,7 +117,7 @@ def test_the_test_of_the_papers_model_fails_in_one_direction_only(settings, expe
         terms = np.dstack([z[..., order[:place]], np.ones(z.shape[:2])])
         line = np.linalg.lstsq(np.vstack(terms[spared[:, j]]), z[spared[:, j], :, j].ravel())[0]
         noise[..., j] -= terms @ line
-    departures = find_departures(z, noise / noise[0].std(0), true)
+    departures = find_departures(sum_rows(z, noise / noise[0].std(0), true.target_matrix), true)
     for name in ("curves", "laws"):
         assert (getattr(departures, name).max() > 0.01) == (name == expected)
     assert departures.exceed() == (expected is not None)

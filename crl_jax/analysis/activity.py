@@ -1,6 +1,6 @@
 """Which interventions do anything."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -9,11 +9,10 @@ from crl_jax.analysis.changes import Changes
 from crl_jax.analysis.effects import combined
 from crl_jax.infer.moments import Moments
 from crl_jax.metrics import area_under_curve
+from crl_jax.support.either import each, library
 
 
-def separation(
-    seen: Moments, held: Sequence[np.ndarray], rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def separation(seen: Moments, held: Any, rows: np.ndarray) -> tuple[Any, Any]:
     """Tell each intervention from the control, by its best one-node change in the training rows.
 
     Args:
@@ -28,14 +27,17 @@ def separation(
     white, whitener = seen.whitened(), seen.whitener()
     changes = Changes(white)
     old = changes.candidates[changes.gains.argmax(0), np.arange(len(held) - 1)]
-    new = np.linalg.solve(white.cov[1:], old[..., None])[..., 0]
-    new /= np.sqrt((new * old).sum(1))[:, None]
-    centre = (new * white.mean[1:]).sum(1)
-    areas = np.empty(len(old))
-    for e, own in enumerate(held[1:]):
-        axes = np.array([old[e], new[e]]) @ whitener
-        pairs = ((h - seen.mean[0]) @ axes.T - [0, centre[e]] for h in (own, held[0]))
-        areas[e] = area_under_curve(*(y[:, 0] ** 2 - y[:, 1] ** 2 for y in pairs))
+    new = library(old).linalg.solve(white.cov[1:], old[..., None])[..., 0]
+    new /= (new * old).sum(1)[:, None] ** 0.5
+
+    def area(own: Any, old: Any, new: Any, centre: Any) -> Any:
+        def odds(h: Any) -> Any:
+            h = h - seen.mean[0]
+            return (h @ (old @ whitener)) ** 2 - (h @ (new @ whitener) - centre) ** 2
+
+        return area_under_curve(odds(own), odds(held[0]))
+
+    areas = each(area, held[1:], old, new, (new * white.mean[1:]).sum(1))
     m, n = rows[1:], rows[0]
     return areas, (areas - 0.5) / np.sqrt((m + n + 1) / (12 * m * n))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crl_jax.infer.moments import Moments, apply, outer, unit
+from crl_jax.support.either import carry, library
 
 # Sharing costs about 0 of the weaker side's divergence on one target, and about 1 on two.
 _SHARING_COST = 0.17
@@ -26,15 +27,15 @@ class Changes:
     """
 
     def __init__(self, moments: Moments) -> None:
-        mean, cov = moments.mean[1:], moments.cov[1:]
-        self._forms = np.stack([cov + outer(mean), np.linalg.inv(cov)], 1)
+        mean, cov, xp = moments.mean[1:], moments.cov[1:], library(moments.cov)
+        self._forms = xp.stack([cov + outer(mean), xp.linalg.inv(cov)], 1)
         self.divergence = moments.divergence()[1:]
         self.chance = mean.shape[1] / (moments.size[1:] * self.divergence + 1e-9)
         # A covariance alone fits two directions equally well; the mean gives a third start.
-        values, vectors = np.linalg.eigh(cov)
-        grow = vectors[..., -1] * np.sqrt(np.abs(values[:, -1:] - 1) + 1e-9)
-        shrink = vectors[..., 0] * np.sqrt(np.abs(values[:, :1] - 1) + 1e-12)
-        starts = unit(np.stack([mean + 1e-6 * grow, grow + shrink, grow - shrink]))
+        values, vectors = xp.linalg.eigh(cov)
+        grow = vectors[..., -1] * xp.sqrt(abs(values[:, -1:] - 1) + 1e-9)
+        shrink = vectors[..., 0] * xp.sqrt(abs(values[:, :1] - 1) + 1e-12)
+        starts = unit(xp.stack([mean + 1e-6 * grow, grow + shrink, grow - shrink]))
         self.candidates, self.gains = self.climb(starts, slice(None))
 
     def climb(self, w: np.ndarray, which: Any, pool: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -46,13 +47,16 @@ class Changes:
         Returns:
             The directions, and the divergence (..., m) that each explains.
         """
-        forms = self._forms[which]
-        for _ in range(_STEPS):
-            second, sharp = np.moveaxis(apply(forms, w[..., None, :]), -2, 0)
+        forms, xp = self._forms[which], library(w)
+
+        def turn(state: tuple[Any, Any], _: Any) -> tuple[Any, Any]:
+            second, sharp = xp.moveaxis(apply(forms, (w := state[0])[..., None, :]), -2, 0)
             spread, sharpness = (second * w).sum(-1), (sharp * w).sum(-1)
             pull = second + sharp / sharpness[..., None]
-            w = unit(w + unit(pull if pool is None else pool @ pull))
-        return w, 0.5 * (spread + np.log(sharpness) - 1)
+            gain = 0.5 * (spread + xp.log(sharpness) - 1)
+            return unit(w + unit(pull if pool is None else pool @ pull)), gain
+
+        return carry(turn, (w, w[..., 0]), np.arange(_STEPS))
 
     def shared(self, group: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """Return candidate directions (3, k) for a group, and the share of it that each explains.

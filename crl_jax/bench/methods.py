@@ -39,18 +39,22 @@ def _is_ours(model: Any) -> bool:
     return isinstance(model, CausalRepresentation)
 
 
-def fit_steps(method: Any, data: Dataset, seed: int) -> Steps[tuple[Any, Any]]:
-    """Fit, and return the model and a function that gives the latents of the scored rows."""
-    model = build(method, len(data.adjacency) + data.n_context)
+def prepared(method: Any, latents: int, seed: int, counts: bool, soft: bool) -> Any:
+    """Return the model with its seed, and if it is ours, with what an experimenter knows."""
+    model = build(method, latents)
     if getattr(model, "random_state", 0) is None:
         model.random_state = seed
-    if _is_ours(model):
-        usual, test = CausalRepresentation().get_params(), data.test
-        known = declared(data.counts, data.soft).items()
-        model.set_params(**{k: v for k, v in known if getattr(model, k) == usual[k]})
-        yield from model.set_params(control=0)._fit_steps(
-            data.rows.x, data.env, covariates=data.rows.covariates
-        )
+    if not _is_ours(model):
+        return model
+    usual, known = CausalRepresentation().get_params(), declared(counts, soft).items()
+    return model.set_params(control=0, **{k: v for k, v in known if getattr(model, k) == usual[k]})
+
+
+def fit_steps(method: Any, data: Dataset, seed: int) -> Steps[tuple[Any, Any]]:
+    """Fit, and return the model and a function that gives the latents of the scored rows."""
+    latents, test = len(data.adjacency) + data.n_context, data.test
+    if _is_ours(model := prepared(method, latents, seed, data.counts, data.soft)):
+        yield from model._fit_steps(data.rows.x, data.env, covariates=data.rows.covariates)
         return model, lambda: model.transform(test.x, covariates=test.covariates)
     x, scored = plain_features(data)
     takes_labels = len(inspect.signature(model.fit).parameters) > 1

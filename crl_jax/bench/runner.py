@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,14 +14,14 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 import crl_jax
+from crl_jax.bench.batches import Job, run_jobs
 from crl_jax.bench.ceiling import ceiling
-from crl_jax.bench.dataset import Dataset, simulated
+from crl_jax.bench.dataset import Dataset, known_of, simulated
 from crl_jax.bench.fingerprints import fingerprint, stable_repr
-from crl_jax.bench.methods import build, fit_steps
+from crl_jax.bench.methods import build, fit_steps, prepared
 from crl_jax.bench.scores import judge, score
 from crl_jax.bench.suites import Suite, World, find_worlds
-from crl_jax.fitting.batching import runs_per_device
-from crl_jax.fitting.scheduler import Steps, run_together
+from crl_jax.fitting.scheduler import Steps
 from crl_jax.simulate import Design
 from crl_jax.support.arguments import check_choice, check_integer
 from crl_jax.support.digest import digest
@@ -75,9 +75,9 @@ class _Draw:
         return ceiling(self.data)
 
 
-def _attempt(method: Any, data: Dataset, seed: int) -> Steps[Any]:
+def _attempt(method: Any, draw: _Draw) -> Steps[Any]:
     try:
-        return (yield from fit_steps(method, data, seed))
+        return (yield from fit_steps(method, draw.data, draw.seed))
     except _REFUSALS as error:
         return error
 
@@ -86,6 +86,8 @@ def _record(draw: _Draw, result: Any) -> Record:
     """A method that refuses the data scores 0, since leaving the world out would flatter it."""
     if isinstance(result, Exception):
         found = {"mcc": 0.0, "r2": 0.0, "error": f"{type(result).__name__}: {result}"}
+    elif isinstance(result, dict):
+        found = {name: result[name] for name in result if name in COLUMNS}
     else:
         found = score(result[0], result[1](), draw.data)
     found |= {"d": len(draw.data.adjacency), "ceiling": draw.ceiling}
@@ -96,16 +98,23 @@ def _clocks() -> np.ndarray:
     return np.array([time.process_time(), time.perf_counter()])
 
 
+def _job(method: Any, draw: _Draw) -> Job:
+    steps, design = partial(_attempt, method, draw), draw.source
+    # Under soft interventions the bench scores ancestors, which a program does not.
+    if not isinstance(design, Design) or known_of(design)["soft"]:
+        return Job(None, None, draw.seed, steps)
+    model = prepared(method, design.d + design.n_context, draw.seed, **known_of(design))
+    return Job(model, design, draw.seed, steps)
+
+
 def _compute(jobs: list[Any], methods: Mapping[str, Any]) -> Iterator[Record]:
     """Yield a record as each of `jobs` ends. Each is a draw and its settings, then let go."""
-    fits = (_attempt(methods[s["method"]], draw.data, draw.seed) for draw, s in jobs)
-    finished = run_together(fits, lambda run: runs_per_device(len(jobs), run))
-    last = _clocks()
-    for done, (number, result, seconds) in enumerate(finished, 1):
+    own, last = [_job(methods[settings["method"]], draw) for draw, settings in jobs], _clocks()
+    for done, (number, result, seconds) in enumerate(run_jobs(own), 1):
         # Batched fits share the processor's time as they do the clock's.
         busy, passed = _clocks() - last
         times = {"seconds": seconds, "cpu_seconds": seconds * busy / passed}
-        (draw, settings), jobs[number] = jobs[number], None
+        (draw, settings), jobs[number], own[number] = jobs[number], None, None  # type: ignore[call-overload]
         yield settings | _record(draw, result) | times
         if done % _FITS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()

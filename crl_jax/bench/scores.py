@@ -14,15 +14,20 @@ from crl_jax.estimator import CausalRepresentation
 _SOLVED, _WRONG = 0.03, 0.1
 
 
+def wrong_targets(true: Any, found: Any, ours: Any, theirs: Any) -> Any:
+    """Count the entries that differ between two target matrices, given their matched columns."""
+    return true.sum() + found.sum() - 2 * (true[:, ours] & found[:, theirs]).sum()
+
+
 def _of_ours(model: CausalRepresentation, data: Dataset, z: np.ndarray) -> dict[str, Any]:
     fitted, acts = np.array(model.environments_), data.target_matrix.sum(1) > 0
     true, found = data.target_matrix[fitted - 1], model.target_matrix_
-    ours, theirs = metrics.match(data.test.z, z)
-    right = (true[:, ours] & found[:, theirs]).sum()
+    # An intervention that was set aside has all its targets wrong.
+    wrong = wrong_targets(true, found, *metrics.match(data.test.z, z)) - true.sum()
     record: dict[str, Any] = {
         "verdict": model.diagnostics_.verdict,
         "reasons": model.diagnostics_.reasons,
-        "wrong_targets": int(data.target_matrix.sum() + found.sum() - 2 * right),
+        "wrong_targets": int(data.target_matrix.sum() + wrong),
     }
     if (idle := fitted[~acts[fitted - 1]]).size:
         record["false_discoveries"] = float((model.effects_.q_value[idle] < 0.05).mean())

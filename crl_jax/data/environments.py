@@ -72,11 +72,15 @@ class Environments:
         found = _grouped(groups, kept)
         return replace(found, aside=self.aside | found.aside)
 
+    @staticmethod
+    def held_rows(rows: int, fraction: float) -> int:
+        return max(round(fraction * rows), 10)
+
     def split(
         self, fraction: float, rng: np.random.Generator
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Return each environment's training rows and its held-out rows, at least 10."""
-        held = [rng.permutation(len(r)) < max(round(fraction * len(r)), 10) for r in self.rows]
+        held = [rng.permutation(len(r)) < self.held_rows(len(r), fraction) for r in self.rows]
         pairs = list(zip(self.rows, held, strict=True))
         return [rows[~out] for rows, out in pairs], [rows[out] for rows, out in pairs]
 

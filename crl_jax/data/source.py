@@ -17,6 +17,8 @@ MAX_PIXELS = 4096**2
 MAX_CHANNELS = 16
 _BLOCK_VALUES = 1 << 21
 _SPARSE_BLOCK = 1024
+# Rows of a file that are fewer than so many apart are read with those between them.
+_NEARBY = 6
 
 
 class Source:
@@ -27,6 +29,7 @@ class Source:
         names: The columns' names, if `X` has them.
         size: (rows,), each row's total count, if the user gave it.
         design: (rows, columns), sparse: the encoded covariates, if there are any.
+        known: What a pass over all rows has measured, by its name, so that none is made twice.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Source:
         """
         self.size: np.ndarray | None = None
         self.design: Any = None
+        self.known: dict[Any, Any] = {}
         self._picked, X = None, as_pandas(X)
         refuse_container(X, "X")
         if is_a(X, "dask.dataframe", "DataFrame"):
@@ -129,6 +133,16 @@ class Source:
             for start in range(0, len(rows), block):
                 at = rows[start : start + block]
                 yield at, self._take(at, at, keep_sparse)
+        elif hasattr(self._data, "to_memory") and self.is_sparse:
+            # A backed matrix takes as long to cut as to read hundreds of rows, and can pick them.
+            for at in np.split(rows, range(block, len(rows), block)):
+                first, stop = int(at[0]), int(at[-1]) + 1
+                if stop - first > _NEARBY * len(at):
+                    run = self._take(read := np.unique(at), read, True)
+                else:
+                    run = self._take(slice(first, stop), read := np.arange(first, stop), True)
+                run = run if np.array_equal(at, read) else run[np.searchsorted(read, at)]
+                yield at, run if keep_sparse or not sparse.issparse(run) else run.toarray()
         else:
             breaks = (np.diff(rows // block) > 0) | (np.diff(rows) > block // 8 + 1)
             for at in np.split(rows, np.flatnonzero(breaks) + 1):

@@ -14,7 +14,7 @@ from crl_jax.infer.starts import Starts, find_starts
 from crl_jax.support.compilation import as_key, compiler_options, key_data, single_precision
 
 # With so few covariances, a program takes less time to run unoptimised than to optimise.
-_SMALL_SEARCH, _SMALL_FIT = 600, 20_000
+_SMALL_SEARCH, _SMALL_FIT = 600, 1000
 
 
 @cache

@@ -1,11 +1,12 @@
 """The density of a method that brings its own latents: one linear equation per noise term."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from crl_jax.infer.moments import Moments, apply, project
+from crl_jax.support.either import library
 
 
 class Mechanisms(NamedTuple):
@@ -28,11 +29,11 @@ class Mechanisms(NamedTuple):
     @classmethod
     def estimate(cls, moments: Moments, noise: np.ndarray, targets: np.ndarray) -> "Mechanisms":
         """Fit all else by maximum likelihood, given the directions `noise` (k, k)."""
-        kept = moments.spared(targets[:, None] == np.arange(len(noise)))
-        noise = noise / np.sqrt((apply(kept.cov, noise) * noise).sum(1))[:, None]
-        loadings = np.linalg.inv(noise).T[targets]
-        new = np.linalg.solve(moments.cov[1:], loadings[..., None])[..., 0]
-        new /= np.sqrt((new * loadings).sum(1))[:, None]
+        kept, xp = moments.spared(targets[:, None] == np.arange(len(noise))), library(noise)
+        noise = noise / xp.sqrt((apply(kept.cov, noise) * noise).sum(1))[:, None]
+        loadings = xp.linalg.inv(noise).T[targets]
+        new = xp.linalg.solve(moments.cov[1:], loadings[..., None])[..., 0]
+        new /= xp.sqrt((new * loadings).sum(1))[:, None]
         offset, new_offset = (noise * kept.mean).sum(1), (new * moments.mean[1:]).sum(1)
         return cls(noise, offset, targets, new, new_offset)
 
@@ -51,10 +52,12 @@ class Mechanisms(NamedTuple):
                 offset[self.targets[e]] = self.new_offset[e]
         return noise, offset
 
-    def explain(self, h: np.ndarray, environment: int) -> tuple[None, np.ndarray]:
+    def explain(self, h: Any, environment: Any) -> tuple[None, Any]:
         """Return what `Structural.explain` does. It leaves the nodes to its `Structure`."""
-        noise, offset = self._equations([environment - 1] if environment else [])
-        return None, h @ noise.T - offset
+        xp, e = library(h), environment - 1
+        swapped = (np.arange(len(self.noise)) == xp.asarray(self.targets)[e]) & (e >= 0)
+        noise = xp.where(swapped[:, None], self.new_noise[e], self.noise)
+        return None, h @ noise.T - xp.where(swapped, self.new_offset[e], self.offset)
 
     def sample(self, rng: np.random.Generator, n: int, interventions: Sequence[int]) -> np.ndarray:
         noise, offset = self._equations(interventions)

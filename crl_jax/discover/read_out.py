@@ -1,8 +1,9 @@
 """From a representation's rows on the host to the compiled read-outs of `infer`, and back."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +14,9 @@ from crl_jax.config import Config
 from crl_jax.discover.compiled import LinearProblem, compiled
 from crl_jax.discover.crosstalk import split
 from crl_jax.discover.reading import Reading
-from crl_jax.discover.restate import structure_of, with_crosstalk, with_free_test
+from crl_jax.discover.restate import free_test, structure_of, with_crosstalk
 from crl_jax.discover.structure import Structure
+from crl_jax.infer.extend import extend
 from crl_jax.infer.flexible import read_flexible
 from crl_jax.infer.found import Found
 from crl_jax.infer.hits import Rules
@@ -32,13 +34,16 @@ _MUCH_ERROR = 0.05
 _BLURRED = 0.3
 # A squared shift below this share of what the covariance changes, in nats, counts as none.
 _SHIFTED = 0.1
+# The nodes and the graph are read from so many interventions, or from four for each dimension.
+_MOST_READ = 62
 
 
-def _lacks_a_shift(white: Moments) -> bool:
+def lacks_a_shift(white: Moments) -> Any:
     """Tell whether some intervention changes little but the covariance, which points two ways."""
-    size, mean, _ = white = Moments(*(part[white.size > 0][1:] for part in white))
-    spread = white._replace(mean=0 * mean).regularised().divergence() - mean.shape[1] ** 2 / size
-    return bool(((mean**2).sum(1) < _SHIFTED * spread).any())
+    size, mean, _ = white
+    chance = mean.shape[1] ** 2 / size.clip(1e-9)
+    spread = white._replace(mean=0 * mean).regularised().divergence() - chance
+    return ((mean**2).sum(1) < _SHIFTED * spread)[1:].any()
 
 
 def _cheapest(found: Iterable[Found]) -> Found:
@@ -137,10 +142,40 @@ class ReadOut:
 
     def linear(self, most: int | None = None) -> Found:
         """Read a linear Gaussian SCM. `most` replaces the reading's `max_targets`."""
-        problem = LinearProblem.of(
-            *self.responders, self.error, self.rules(most if self.wide else 1)
+        (moments, shares), rules = self.responders, self.rules(most if self.wide else 1)
+        found = self._linear(most, self._some)
+        if len(self._some) == len(shares):
+            return found
+        given = found._replace(orderless=None), self._some, moments, self.error, rules
+        whole, loose = compiled(extend)(*given), found.orderless
+        own = whole.interventions._replace(share=np.float32(shares))
+        # Without an order it has the same nodes, which go by the same hits.
+        loose = loose and loose._replace(scm=loose.scm._replace(interventions=own))
+        return whole._replace(scm=whole.scm._replace(interventions=own), orderless=loose)
+
+    @cached_property
+    def _some(self) -> np.ndarray:
+        """The places among `environments` to read from. Those that act alike share a turn."""
+        reading, size, every = self.reading, self.moments.size, np.arange(len(self.environments))
+        most = max(_MOST_READ, 4 * len(reading.whitener))
+        if len(size) <= 2 * most or reading.parts is not None or reading.intervention != "perfect":
+            return every
+        founders, errors = self.rules().founders[1:], 1 / size[1:] + 1 / size[0]
+        white = self.moments.whitened()
+        groups = group_interventions(white, errors, founders, every[1:] > 0)[0].targets
+        # Within a group, those that surely act go first, and of them the largest.
+        order = np.lexsort((-size[1:], ~founders, groups))
+        turn = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        return np.append(0, 1 + np.sort(order[np.argsort(turn, kind="stable")[:most]]))
+
+    def _linear(self, most: int | None, some: np.ndarray) -> Found:
+        (moments, shares), rules = self.responders, self.rules(most if self.wide else 1)
+        rules = Rules(
+            rules.limits[some], rules.founders[some], rules.parts[some][:, some], *rules[3:]
         )
-        starts, unshifted = problem.starts(self.seed), _lacks_a_shift(problem.white)
+        moments = Moments(*(part[some] for part in moments))
+        problem = LinearProblem.of(moments, shares[some], self.error[some], rules)
+        starts, unshifted = problem.starts(self.seed), lacks_a_shift(problem.white)
         # Shifts settle single targets, and one start is then enough.
         found = problem.read(starts, STARTS if unshifted else 1)
         if not unshifted and (found.interventions.hits.sum(1) > 1).any():
@@ -151,8 +186,9 @@ class ReadOut:
             found = problem.read(alike, 0)
         found = problem.restored(found)
         # The paper's model has single targets already, but for its combinations.
-        if self.wide and most is None and self.has_sets(found):
-            return _cheapest([found, self.linear(1)])
+        sets = found.interventions.hits.sum(1) > self.rules(1).limits[some]
+        if self.wide and most is None and sets.any():
+            return _cheapest([found, self._linear(1, some)])
         return found
 
     def _rows(self, count: int) -> np.ndarray:
@@ -203,7 +239,8 @@ class ReadOut:
         read = structure_of(found, self.reading, self.environments, self.responders[0], self.wide)
         if self.wide or self.has_sets(found):
             return read
-        return with_crosstalk(with_free_test(read, self.reading), self.reading)
+        tested = replace(read.density, tested=free_test(found, self.reading.moments, read.targets))
+        return with_crosstalk(replace(read, density=tested), self.reading)
 
 
 def read_papers_model(reading: Reading) -> Structure:

@@ -11,13 +11,14 @@ from crl_jax.discover.structural import Structural
 from crl_jax.discover.structure import SHIFT_ONLY, Structure, covariance_change, oriented
 from crl_jax.infer.found import Found
 from crl_jax.infer.moments import Moments, unit
+from crl_jax.support.either import library
 
 
 def _loadings(found: Found, whitener: np.ndarray) -> np.ndarray:
     """Return (k, k): how each noise term moves the whitened scores, in the order of the latents."""
-    found, order = found.orderless or found, found.numbering
-    paths = np.linalg.inv(np.eye(len(order)) - found.weights)
-    return (paths @ np.linalg.inv(found.unmixing).T @ whitener)[order]
+    found, order, inverse = found.orderless or found, found.numbering, library(whitener).linalg.inv
+    paths = inverse(np.eye(len(order)) - found.weights)
+    return (paths @ inverse(found.unmixing).T @ whitener)[order]
 
 
 def structure_of(
@@ -64,19 +65,18 @@ def structure_of(
     )
 
 
-def with_free_test(found: Structure, reading: Reading) -> Structure:
-    """Have single targets tested with any edge allowed, and with no error.
+def free_test(found: Found, moments: Moments, targets: np.ndarray) -> Mechanisms:
+    """Return what tests the single `targets` (interventions,) with any edge allowed, and no error.
 
     A misfit then tells of the representation: a faint edge or a loop adds none, error hides none.
     """
-    white, hits = reading.moments.whitened(), found.target_matrix
-    loadings = unit(_loadings(found.density.found, reading.whitener))[: found.d]
+    white, whitener, d = moments.whitened(), moments.whitener(), targets.max() + 1
+    loadings, xp = unit(_loadings(found, whitener))[:d], library(whitener)
     # The nearest directions that are orthogonal, the strong ones nearest.
-    left, _, right = np.linalg.svd(loadings * (white.divergence()[1:] @ hits + 1e-3)[:, None])
-    noise = np.vstack([left @ right[: found.d], right[found.d :]])
-    tested = Mechanisms.estimate(white, noise, found.targets)
-    tested = tested.unwhitened(reading.whitener, found.origin)
-    return replace(found, density=replace(found.density, tested=tested))
+    strength = white.divergence()[1:] @ (targets[:, None] == np.arange(d))
+    left, _, right = xp.linalg.svd(loadings * (strength + 1e-3)[:, None])
+    tested = Mechanisms.estimate(white, xp.vstack([left @ right[:d], right[d:]]), targets)
+    return tested.unwhitened(whitener, moments.mean[0])
 
 
 def with_crosstalk(found: Structure, reading: Reading) -> Structure:

@@ -13,7 +13,7 @@ from crl_jax.infer.moments import unit
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.evidence import AllRows, Evidence
 from crl_jax.verdict.measures import drift, fold, skew, uncut, unexplained
-from crl_jax.verdict.measures.undecided import wrong_entries
+from crl_jax.verdict.measures.undecided import backward, wrong_entries
 
 # Of the representation. The checks copy it a few times, in double precision.
 _MOST_VALUES = 20_000_000
@@ -50,7 +50,7 @@ def _unexplained(task: Task, attempt: Attempt) -> float | None:
     rows = np.concatenate(task.groups)
     x = task.encoder_feed.take(spaced(rows, unexplained.ROWS))
     x, h = network.scaled(x), network.encode(params, x)
-    return unexplained.measure(x, x - network.decode(params, h))
+    return float(unexplained.measure(x, x - network.decode(params, h)))
 
 
 def _undecided(task: Task, found: Structure) -> np.ndarray | None:
@@ -94,7 +94,9 @@ def with_all_rows(task: Task, attempt: Attempt) -> Evidence:
     )
     straight = structure.effects is not None or (found.shaped and not structure.density.scm.curves)
     if structure.identified == "graph" and straight and not clamped:
-        kept = uncut.measure(clean, found.rows, structure.target_matrix, structure.adjacency != 0)
-        closer = closer._replace(backward=attempt.backward, uncut=kept)
+        rows = np.minimum(found.rows, [len(z) for z in clean])
+        variances = np.array([z.var(0) if len(z) else np.ones(z.shape[1]) for z in clean])
+        kept = uncut.measure(variances, rows, structure.target_matrix, structure.adjacency != 0)
+        closer = closer._replace(backward=backward(structure, found.leeway), uncut=kept)
     boundary = None if clamped else _boundary(attempt, nodes)
     return replace(found, all_rows=closer, boundary=boundary)

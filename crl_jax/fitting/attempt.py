@@ -7,7 +7,6 @@ import numpy as np
 
 from crl_jax.analysis import effects
 from crl_jax.analysis.responders import with_escapers
-from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
 from crl_jax.discover.structure import Structure
@@ -22,9 +21,9 @@ from crl_jax.recipes import Architecture
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.measures import negentropy, reliability, spared
-from crl_jax.verdict.measures.departures import Departures, find_departures
+from crl_jax.verdict.measures.departures import Departures, find_departures, sum_rows
 
-_BENT_CONTEXT, _LEAST_BOUND = 4, 0.09
+_BENT_CONTEXT = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,17 +95,9 @@ class Attempt:
         return np.maximum(largest, [spared.measure(x, x.shape[1]) / _BENT_CONTEXT for x in terms])
 
     @cached_property
-    def backward(self) -> np.ndarray | None:
-        """(d, d): each total effect against the causal order, over an edge's threshold."""
-        if (found := self.structure).effects is None:
-            return None
-        # A threshold that the user chose says nothing of the error.
-        bound = np.maximum(found.thresholds, _LEAST_BOUND) * self.evidence.leeway**0.5
-        return np.abs(found.effects) * forward_pairs(found.order, found.d).T / bound[:, None]
-
-    @cached_property
     def departures(self) -> Departures:
-        return find_departures(*self.explained, self.structure)
+        found = self.structure
+        return find_departures(sum_rows(*self.explained, found.target_matrix), found)
 
 
 def _shares(structure: Structure, reader: ReadOut | None) -> np.ndarray:
@@ -173,8 +164,7 @@ def attempt_of(
 def _reliability(task: Task, encoded: Encoded, structure: Structure) -> np.ndarray:
     assert encoded.rebuilt is not None
     rows, h, residual = encoded.rebuilt
-    # Shuffling each column's residuals makes noise like the real one that the encoder has not seen.
-    noise = np.random.default_rng(task.seed).permuted(residual, axis=0)
+    noise = reliability.unseen_noise(residual)
     moved = structure.latents(encoded.network.encode(encoded.trained.params, rows + noise))
     signal = encoded.reading.signal_of(structure.unmixing[: structure.d])
-    return reliability.measure(moved - structure.latents(h), signal)
+    return reliability.measure(reliability.jitter(moved - structure.latents(h)), signal)

@@ -1,16 +1,31 @@
-"""How many runs a device trains at a time."""
+"""What fits on a device: how many runs at a time, and how many rows."""
 
 import os
+from typing import TYPE_CHECKING
 
 import jax
 
-from crl_jax.fitting.trainer import Run
+if TYPE_CHECKING:
+    from crl_jax.fitting.trainer import Run
 
-_MOST_RUNS_PER_DEVICE = 64
+_MOST_RUNS_PER_DEVICE = 256
+CPU_BYTES = 1 << 30
 
 
 def host_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def device_memory() -> int | None:
+    """Return the bytes that one accelerator has, or None on a CPU."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return None if jax.default_backend() == "cpu" else stats.get("bytes_limit")
+
+
+def resident_bytes() -> int:
+    """Return the most data that stays on the devices. The host holds a copy."""
+    memory = device_memory()
+    return min(memory * jax.local_device_count() // 2, host_memory() // 4) if memory else CPU_BYTES
 
 
 def run_bytes(rows: int, features: int) -> int:
@@ -18,13 +33,20 @@ def run_bytes(rows: int, features: int) -> int:
     return 4 * 4 * rows * features + (1 << 26)
 
 
-def runs_per_device(runs: int, like: Run) -> int:
-    """Fill half an accelerator's memory, in equal batches. A CPU gains nothing from batching."""
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if jax.default_backend() == "cpu" or not memory:
+def bytes_of(run: "Run") -> int:
+    return run_bytes(*run.feed.source.shape[:2])
+
+
+def runs_per_device(runs: int, each_bytes: int, on_host: bool = True) -> int:
+    """Fill half an accelerator's memory, in equal batches. A CPU gains nothing from batching.
+
+    Args:
+        on_host: Waiting runs keep their rows on the host, up to two batches of them.
+    """
+    if not (memory := device_memory()):
         return 1
-    # Waiting runs keep their rows on the host, up to two batches of them.
-    memory = min(memory, host_memory() // jax.local_device_count())
-    most = max(min(memory // 2 // run_bytes(*like.feed.source.shape), _MOST_RUNS_PER_DEVICE), 1)
+    if on_host:
+        memory = min(memory, host_memory() // jax.local_device_count())
+    most = max(min(memory // 2 // each_bytes, _MOST_RUNS_PER_DEVICE), 1)
     each = -(-runs // jax.local_device_count())
     return -(-each // -(-each // most))

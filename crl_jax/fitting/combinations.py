@@ -30,7 +30,7 @@ def without_derived(task: Task) -> Task:
 
 
 def _moments(task: Task, model: Model) -> Moments:
-    rows = task.some_rows()
+    rows = task.all_rows()
     blocks = task.encoder_feed.stream(rows)
     h = np.concatenate([model.network.encode(model.params, x) for _, x in blocks])
     precision = Precision(effects.row_worth(h, *task.environments.places(rows)))

@@ -10,6 +10,7 @@ from crl_jax.analysis.factors import Factors
 from crl_jax.analysis.precision import CountingNoise
 from crl_jax.data.environments import Environments
 from crl_jax.fitting.feed import Feed
+from crl_jax.support.gram import Gram
 
 # The features are too many to keep, so a few mixtures show whether their rows are dependent.
 _MIXTURES = 8
@@ -53,14 +54,14 @@ def covariance(feed: Feed, rows: np.ndarray) -> tuple[np.ndarray, int]:
     if noise := counting_noise(feed, np.zeros((p, 0))):
         own = noise.variance.mean(1)[noise.levels]
         weights /= (1 + own - own[rows].mean()).clip(_MOST_PRECISE)
-    products, (sums, plain, squares) = np.zeros((p, p)), np.zeros((3, p))
+    products, (sums, plain, squares) = Gram(p), np.zeros((3, p))
     for at, x in feed.stream(rows):
         x = x.reshape(len(at), p)
-        weighed = x * np.sqrt(weights[at, None])
-        products, sums = products + weighed.T @ weighed, sums + weights[at] @ x
+        products.add(x * np.sqrt(weights[at, None]))
+        sums = sums + weights[at] @ x
         plain, squares = plain + x.sum(0), squares + np.einsum("ij,ij->j", x, x)
     total, n = weights[rows].sum(dtype=float), len(rows)
-    cov = (products - np.outer(sums, sums) / total) / total
+    cov = (products.total() - np.outer(sums, sums) / total) / total
     np.fill_diagonal(cov, np.maximum(squares / n - (plain / n) ** 2, cov.diagonal()))
     return cov, n
 

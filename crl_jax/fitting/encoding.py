@@ -69,11 +69,16 @@ class Encoded:
         return np.split(logits, np.cumsum([len(h) for h in held])[:-1])
 
 
+def rebuilt_rows(environments: int, features: int) -> int:
+    """Return the most held-out rows of one environment that are decoded."""
+    return max(max(500_000, 10 * features**2) // (environments * features), 32)
+
+
 def _rebuild(task: Task, network: Network, trained: Trained) -> Rebuilt | None:
     if not (network.decodes and task.is_table):
         return None
-    x = task.sample(task.encoder_feed, task.feed.held, max(400_000, 8 * task.shape[0] ** 2))
-    x = np.unique(x.reshape(-1, x.shape[-1]), axis=0)
+    each = rebuilt_rows(len(task.feed.held), task.shape[0])
+    x = task.encoder_feed.take(np.concatenate([spaced(own, each) for own in task.feed.held]))
     rows, h = network.scaled(x), network.encode(trained.params, x)
     return Rebuilt(rows, h, rows - network.decode(trained.params, h))
 
@@ -139,7 +144,7 @@ def encode(task: Task, network: Network, trained: Trained, like: Encoded | None 
         if task.recipe.searches:
             reading = _with_error(task, network, reading, rebuilt)
         enough = task.training_rows / rebuilt.h.shape[1]
-        lacking = missing.measure(rebuilt.residual, enough, task.noise_level)
+        lacking = int(missing.measure(rebuilt.residual, enough, task.noise_level))
     training = replace(reading, groups=seen, moments=seen_moments)
     measured = held_rows, worth, areas, p_values, rebuilt, lacking
     return Encoded(network, trained, reading, training, held, *measured)

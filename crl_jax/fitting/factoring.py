@@ -15,10 +15,12 @@ from crl_jax.discover.programmes import Tests
 from crl_jax.fitting.effect_tests import counting_noise, covariance, find_effects
 from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
-from crl_jax.support.spacing import spaced
+from crl_jax.support.spacing import drawn, spaced
 
 _PROBE_ROWS, _PROBE_VALUES = 8000, 8_000_000
 _MOST_ROWS, _CURVE_ROWS = 60_000, 20_000
+# Below this share of noise the features serve the networks better than the factors do.
+LITTLE_NOISE = 0.15
 
 
 class Scores(NamedTuple):
@@ -57,10 +59,17 @@ class Factoring:
     bent: float
 
 
+def probed_rows(rows: np.ndarray, features: int) -> np.ndarray:
+    """Return those of the sorted `rows` in which noise is looked for."""
+    return drawn(rows, min(_PROBE_ROWS, _PROBE_VALUES // features))
+
+
 def noise_share(task: Task) -> float:
-    """Return the share of noise in the features that vary with others."""
-    most = min(_PROBE_ROWS, _PROBE_VALUES // task.shape[0])
-    cov, rows = covariance(task.feed, task.some_rows(most))
+    return noise_share_of(*covariance(task.feed, probed_rows(task.all_rows(), task.shape[0])))
+
+
+def noise_share_of(cov: np.ndarray, rows: int) -> float:
+    """Return the share of noise in the features that vary with others, given their covariance."""
     own = np.minimum(find_factors(cov, rows, rounds=2).noise / cov.diagonal().clip(1e-12), 1)
     # Columns of pure noise beside clean ones do not make a table noisy.
     shared = (1 - own) ** 2 + 1e-4
@@ -69,7 +78,7 @@ def noise_share(task: Task) -> float:
 
 def _scores(task: Task, cov: np.ndarray, weights: np.ndarray, h: np.ndarray, unit: float) -> Scores:
     """`h` is all rows times `weights`, and has standard normal noise. It is divided by `unit`."""
-    rows, eye = task.some_rows(), np.eye(h.shape[1])
+    rows, eye = task.all_rows(), np.eye(h.shape[1])
     noise = np.broadcast_to(eye, (task.interventions + 1, *eye.shape))
     if counting := counting_noise(task.feed, weights):
         noise = noise + np.tensordot(
@@ -82,7 +91,7 @@ def _scores(task: Task, cov: np.ndarray, weights: np.ndarray, h: np.ndarray, uni
 
 
 def factor(task: Task) -> Factoring:
-    cov, n = covariance(task.feed, task.some_rows(_MOST_ROWS))
+    cov, n = covariance(task.feed, drawn(task.all_rows(), _MOST_ROWS))
     factors, wanted = find_factors(cov, n), (task.n_latents or 0) + (task.n_context or 0)
     count = max(factors.count, wanted)
     known, sd = factors.axes[:, :count].astype(np.float32), np.sqrt(factors.noise, dtype=np.float32)

@@ -77,9 +77,10 @@ def with_features(task: Task, model: Model, noisy: bool, worth: float) -> Model:
     feed, structure, observation = task.feed, model.structure, model.observation
     assert isinstance(observation, Continuous) and model.summary is not None
     share = _MOST_ROWS / task.environments.sizes.sum()
+    fewest = min(_FEWEST_EACH, 4 * _MOST_ROWS // len(task.environments.rows) + 1)
     rng = np.random.default_rng(0)
     drawn = [
-        np.sort(rng.permutation(own)[: max(int(share * len(own)), _FEWEST_EACH)])
+        np.sort(rng.permutation(own)[: max(int(share * len(own)), fewest)])
         for own in task.environments.rows
     ]
     rows, d = np.sort(np.concatenate(drawn)), structure.d

@@ -9,13 +9,29 @@ import numpy as np
 from scipy import sparse
 
 from crl_jax.data.source import Source
+from crl_jax.fitting.batching import resident_bytes
 from crl_jax.observations.adjustment import Adjustment, adjusted
 from crl_jax.observations.base import Blocks, Observation
 from crl_jax.observations.paired import Paired
+from crl_jax.support.ahead import ahead
 from crl_jax.support.digest import digest
 from crl_jax.train import Rows
 
 _RUNS = 16
+# Past so many blocks, the next is prepared while one is used.
+_MANY_BLOCKS = 100
+
+
+def picks(groups: Sequence[np.ndarray], n: int, seed: Sequence[int]) -> np.ndarray:
+    """Return the numbers of `n` rows of each group, (groups, n), repeating those of a small one.
+
+    They come in a few runs at the same relative places, which is quick to read from a file whether
+    it is sorted by environment or not.
+    """
+    run, phase = -(-n // _RUNS), np.random.default_rng(seed).random()
+    starts = (phase + np.arange(_RUNS)[:, None]) / _RUNS
+    places = [(starts * len(rows)).astype(int) + np.arange(run) for rows in groups]
+    return np.array([r[p.T.ravel()[:n] % len(r)] for r, p in zip(groups, places, strict=True)])
 
 
 class Feed:
@@ -34,11 +50,13 @@ class Feed:
         adjustment: Adjustment | None,
         train: list[np.ndarray],
         held: list[np.ndarray],
-        device_bytes: int,
+        device_bytes: int | None,
     ) -> None:
         self.source, self.observation, self.adjustment = source, observation, adjustment
         self.train, self.held, self._device_bytes = train, held, device_bytes
-        self._capacity = max(device_bytes // (4 * int(np.prod(observation.shape))), 1)
+        self._capacity = max(
+            (device_bytes or resident_bytes()) // (4 * int(np.prod(observation.shape))), 1
+        )
         self.streams = source.shape[0] > self._capacity
         self.digest = cache(partial(_digest, source, observation, train + held))
 
@@ -57,7 +75,9 @@ class Feed:
 
     def stream(self, rows: np.ndarray | None = None) -> Blocks:
         """Yield the numbers and the prepared rows of the sorted `rows`, and keep none of them."""
-        return adjusted(self.source, self.observation, self.adjustment, rows)
+        blocks = adjusted(self.source, self.observation, self.adjustment, rows)
+        count = self.source.shape[0] if rows is None else len(rows)
+        return ahead(blocks) if count > _MANY_BLOCKS * self.source.block else blocks
 
     @cached_property
     def _resident(self) -> tuple[Rows, np.ndarray]:
@@ -96,16 +116,8 @@ class Feed:
         return out.reshape(*rows.shape, *self.observation.shape)
 
     def sample(self, groups: Sequence[np.ndarray], n: int, seed: Sequence[int]) -> np.ndarray:
-        """Return `n` rows of each group, (groups, n, ...), repeating those of a small one.
-
-        They come in a few runs at the same relative places, which is quick to read from a file
-        whether it is sorted by environment or not.
-        """
-        run, phase = -(-n // _RUNS), np.random.default_rng(seed).random()
-        starts = (phase + np.arange(_RUNS)[:, None]) / _RUNS
-        picks = [(starts * len(rows)).astype(int) + np.arange(run) for rows in groups]
-        chosen = [rows[p.T.ravel()[:n] % len(rows)] for rows, p in zip(groups, picks, strict=True)]
-        return self.take(np.array(chosen))
+        """Return the prepared rows (groups, n, ...) that `picks` numbers."""
+        return self.take(picks(groups, n, seed))
 
     def window(self, wanted: int, seed: Sequence[int]) -> Rows:
         """Return training rows for the device: all, or up to `wanted` of each environment."""

@@ -1,6 +1,7 @@
 """The ways to a representation: the recipe's training, those under wider heads, a linear map."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.fitting.encoding import Encoded, encode
+from crl_jax.fitting.meanwhile import meanwhile
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.trainer import Run, Trained
@@ -20,7 +22,9 @@ from crl_jax.infer.refine import Refining, head_of
 from crl_jax.methods.base import Params
 from crl_jax.methods.hybrid import FreeHybrid
 from crl_jax.model.network import Network
+from crl_jax.recipes import Recipe
 from crl_jax.recipes.start import Adjust, Start
+from crl_jax.support.either import library
 from crl_jax.support.spacing import spaced
 
 
@@ -35,9 +39,11 @@ def _run(task: Task, network: Network, plan: Plan, adjust: Adjust, **more: Any) 
     return Run(network, plan, *shared, (task.seed, next(task.budget.serial)), **more)
 
 
-def _repaired(task: Task, usual: Plan, repair: int) -> tuple[Plan, float]:
+def _repaired(recipe: Recipe, usual: Plan, repair: int) -> tuple[Plan, float]:
     """Return the plan of that repair, and what it costs in usual trainings."""
-    plan = task.recipe.repair(usual, repair) if repair and task.recipe.repair else usual
+    if not (repair and recipe.repair):
+        return usual, 1
+    plan = recipe.repair(usual._replace(shares=(1, 1)), repair)
     return plan, plan.steps / max(usual.steps, 1)
 
 
@@ -54,16 +60,45 @@ def train(
         needed: There is no fit yet, so the budget does not hold, and divergence is an error.
     """
     network, usual = task.design(k)
-    plan, cost = _repaired(task, usual, repair)
+    plan, cost = _repaired(task.recipe, usual, repair)
     if not (task.budget.spend(count * cost) or needed):
         return []
     adjust = _start(task, network, repair)
     if not task.recipe.trains:
         return [encode(task, network, Trained(adjust(network.parameter_shapes), {}))]
-    results = yield [_run(task, network, plan, adjust) for _ in range(count)]
+    with meanwhile(task, network) if needed else nullcontext():
+        results = yield [_run(task, network, plan, adjust) for _ in range(count)]
     if needed and not isinstance(results[0], Trained):
         raise results[0]
     return [encode(task, network, one) for one in results if isinstance(one, Trained)]
+
+
+def may_lack_steps(plan: Plan, trained: Trained) -> bool:
+    """Tell whether a training was cut short, or went on gaining for longer than most."""
+    length, least, most = plan.schedule
+    return least < most and not trained.history["step"][-1] == length * least >= plan.steps
+
+
+def plan_to_go_on(recipe: Recipe, usual: Plan) -> Plan:
+    """Return the plan of the first repair, with the usual steps."""
+    return _repaired(recipe, usual, 1)[0]._replace(steps=usual.steps)
+
+
+def continued(task: Task, start: Encoded) -> Steps[Encoded | None]:
+    """Go on from the networks of `start`, if they may only lack steps."""
+    network, usual = task.design(start.network.architecture.latents)
+    if not (may_lack_steps(usual, start.trained) and task.budget.spend(1)):
+        return None
+    plan, params = plan_to_go_on(task.recipe, usual), start.trained.params
+    (trained,) = yield [_run(task, network, plan, lambda _: params, builds_on=params)]
+    return encode(task, network, trained) if isinstance(trained, Trained) else None
+
+
+def beside_a_plane(rows: Any, residual: Any, k: int) -> Any:
+    """Tell whether `rows` (rows, features) leave every `k` dimensions by more than `residual`."""
+    rows = rows - rows.mean(0)
+    beside = library(rows).linalg.eigvalsh(rows.T @ rows / (len(rows) - 1))[:-k]
+    return beside.sum() > (residual**2).mean(0).sum()
 
 
 def linear_map(task: Task, like: Encoded) -> Encoded | None:
@@ -71,8 +106,7 @@ def linear_map(task: Task, like: Encoded) -> Encoded | None:
     if like.rebuilt is None:
         return None
     rows, h, residual = like.rebuilt
-    beside = np.linalg.eigvalsh(np.atleast_2d(np.cov(rows.T)))[: -h.shape[1]]
-    if beside.sum() > (residual**2).mean(0).sum():
+    if beside_a_plane(rows, residual, h.shape[1]):
         return None
     params = _start(task, like.network, 1)(_zeros(like.trained.params))
     return encode(task, like.network, like.trained._replace(params=params), like)
@@ -114,7 +148,7 @@ class WideRuns:
     def free(self, k: int, start: int, repair: int = 0) -> Steps[Encoded | None]:
         """Train with a Gaussian for each environment. `start` and `repair` count repairs."""
         (network, usual), task = self._design(k), self._acting
-        plan, cost = _repaired(task, usual, repair)
+        plan, cost = _repaired(task.recipe, usual, repair)
         if not task.budget.spend(cost):
             return None
         run = _run(task, _with_head(network, FreeHybrid), plan, _start(task, network, start))

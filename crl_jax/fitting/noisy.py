@@ -12,7 +12,7 @@ from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
 from crl_jax.fitting.attempt import Attempt, attempt_of
 from crl_jax.fitting.encoding import encode
-from crl_jax.fitting.factoring import Factoring, Scores, factor, noise_share
+from crl_jax.fitting.factoring import LITTLE_NOISE, Factoring, Scores, factor, noise_share
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.networks import train
 from crl_jax.fitting.probe import Probe
@@ -30,9 +30,8 @@ from crl_jax.recipes import Architecture
 from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import listed
 
-# Below this share of noise the features serve the networks better than the factors do. Above the
-# second, or in counts, the networks never see the features.
-_LITTLE_NOISE, _MOSTLY_NOISE = 0.15, 0.75
+# Above this share of noise, or in counts, the networks never see the features.
+_MOSTLY_NOISE = 0.75
 # For a graph: the least share of signal in the control along a latent, and the most misfit.
 _LEAST_SIGNAL, _MOST_MISFIT = 0.4, 0.05
 _FEATURES_A_FACTOR, _MOST_FAINT, _NO_SIGNAL = 3, 0.25, 0.15
@@ -175,7 +174,7 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
     if not (task.is_table and task.encoder == "mlp" and task.recipe.yields_to_factors):
         return None
     task = _with_features(task)
-    if task.shape[0] < 3 or (share := noise_share(task)) < _LITTLE_NOISE:
+    if task.shape[0] < 3 or (share := noise_share(task)) < LITTLE_NOISE:
         return None
     final = task.arguments["normalize"] == "counts" or share > _MOSTLY_NOISE
     if task.has_own_networks and not final:

@@ -16,7 +16,7 @@ from crl_jax.support.spacing import spaced
 _COMPONENTS = 24
 _MOST_ROWS, _FACTOR_ROWS = 200_000, 20_000
 # Up to so many interventions, the first network has room for a latent for each.
-_FEW = 16
+FEW = 16
 
 
 class Probe(NamedTuple):
@@ -37,7 +37,7 @@ def probe_table(feed: Feed, environments: Environments) -> Probe:
     basis = np.linalg.eigh(x.T @ x)[1][:, ::-1]
     each = max(_MOST_ROWS // len(environments.rows), 20_000)
     environments = environments.thinned(each)
-    rows, many = np.sort(np.concatenate(environments.rows)), len(environments.rows) > _FEW + 1
+    rows, many = np.sort(np.concatenate(environments.rows)), len(environments.rows) > FEW + 1
     basis = basis[:, : 4 * _COMPONENTS if many else _COMPONENTS]
     h = np.empty((len(rows), basis.shape[1]), np.float32)
     for places, block in feed.pieces(rows):
@@ -54,6 +54,6 @@ def probe_table(feed: Feed, environments: Environments) -> Probe:
         white = Moments.of([h[np.searchsorted(rows, own)] for own in environments.rows]).whitened()
         found = group_interventions(white, bundles.errors, sure, sure)[0]
         # The components hold only some of the latents, and curves can make one look like two.
-        if 2 * len(found.directions) < min(room, sure.sum() + _FEW):
+        if 2 * len(found.directions) < min(room, sure.sum() + FEW):
             room = len(found.directions) + 2
     return Probe(p_values, room)

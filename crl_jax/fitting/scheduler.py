@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from crl_jax.fitting.trainer import DivergenceError, Run, Trained, train_batch
+from crl_jax.fitting.trainer import DivergenceError, Run, Trained, is_large, train_batch
 
 T = TypeVar("T")
 Steps = Generator[list[Run], list[Trained | DivergenceError], T]
@@ -77,6 +77,8 @@ class _Scheduler:
         # A shape that has been compiled is kept, and padded, unless it is too small.
         needed = min(len(runs), self.devices), -(-len(runs) // self.devices)
         shape = self.shapes[program] = max(needed, self.shapes.get(program, needed))
+        if len(runs) == 1 and is_large(runs[0], self.devices):
+            shape = self.devices, 0
         began = time.perf_counter()
         results = train_batch(runs, *shape)
         share = (time.perf_counter() - began) / len(runs)

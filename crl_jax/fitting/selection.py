@@ -13,13 +13,14 @@ from crl_jax.discover.read_out import ReadOut
 from crl_jax.fitting.attempt import Attempt, attempt_of
 from crl_jax.fitting.comparison import CLEAR, SPARE, held_out_loss, paired_gain
 from crl_jax.fitting.encoding import Encoded
-from crl_jax.fitting.networks import WideRuns, linear_map, train
+from crl_jax.fitting.networks import WideRuns, continued, linear_map, train
 from crl_jax.fitting.scheduler import Steps
 from crl_jax.fitting.sizing import MAX_CONTEXT, free_representation
 from crl_jax.fitting.symptoms import STRAIGHT, Symptoms, mistakes_overlap, symptoms_of
 from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.infer.found import Found
 from crl_jax.verdict.checks.graph import FEEDBACK
+from crl_jax.verdict.measures.undecided import backward
 
 # In nats per dimension. A wider model that misfits by so much more than usual is the wrong one too,
 # and its freedom only bends the latents.
@@ -77,7 +78,8 @@ class Selection:
         if rival.reader and not best.reader and ours.total_misfit > ours.usual_misfit + _ADEQUATE:
             return False
         # An acyclic model under which a spared mechanism changes has not explained a loop away.
-        loops = (backward := best.backward) is not None and backward.max() > FEEDBACK
+        back = backward(best.structure, theirs.leeway)
+        loops = back is not None and back.max() > FEEDBACK
         if (
             loops
             and rival.reader
@@ -232,9 +234,21 @@ class Selection:
             if encoded and paired_gain(rival := attempt_of(task, encoded), first)[0] > -SPARE:
                 self.best = self.linear = rival
 
+    def _go_on(self) -> Steps[None]:
+        """The cheapest remedy for a misfit is to go on training."""
+        task, first = self.task, self.first
+        if first.reader or self.linear or not (task.config.max_repairs and first.evidence.suspect):
+            return
+        if encoded := (yield from continued(task, first.encoded)):
+            rival = attempt_of(task, encoded)
+            if rival.evidence.total_misfit < first.evidence.total_misfit:
+                self.first = self.best = rival
+                self.runs = WideRuns(task, encoded)
+
     def search(self) -> Steps[None]:
         """Leave the best candidate in `best`."""
         self._try_linear_map()
+        yield from self._go_on()
         widens = self._may_widen()
         # Settings of a training are a request for one.
         owed = bool(self.task.config.training) and not self.first.trained.history

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from crl_jax.analysis.changes import Changes, group_targets
 from crl_jax.data.environments import MIN_ROWS
 from crl_jax.fitting.attempt import Attempt
 from crl_jax.fitting.escapers import has_escapers
 from crl_jax.fitting.task import Task
 from crl_jax.infer.found import CLAMPED_SD
+from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.measures import spared
 
 # The share of a noisy table's signal that may lie in curves which a linear map drops.
@@ -34,10 +37,9 @@ class Symptoms(NamedTuple):
     misfit: bool
 
 
-def _changes_more(attempt: Attempt) -> bool:
+def changes_more(found: Evidence, largest_misfits: np.ndarray) -> bool:
     """Tell whether some interventions change mechanisms that the model takes to be spared."""
-    found = attempt.evidence
-    stray = spared.ratios(found, attempt.largest_misfits).max() > 1
+    stray = spared.ratios(found, largest_misfits).max() > 1
     return bool(
         stray or (found.stands_out & (found.held_rows[1:] >= MIN_ROWS)).any() or found.blurred.any()
     )
@@ -73,7 +75,8 @@ def mistakes_overlap(task: Task, attempt: Attempt) -> bool:
 def symptoms_of(task: Task, attempt: Attempt) -> Symptoms:
     """Find those for which the user's arguments allow a remedy."""
     found, wide, mechanisms = attempt.evidence, attempt.reader, task.arguments["mechanisms"]
-    hits = (task.allows_sets and _changes_more(attempt)) or found.bent > STRAIGHT
+    hits = task.allows_sets and changes_more(found, attempt.largest_misfits)
+    hits = hits or found.bent > STRAIGHT
     if wide is None:
         hits = hits or bool(task.parts) or has_escapers(task, attempt)
     # An image's latents have too much error for a curve to be told from it.

@@ -19,8 +19,8 @@ from crl_jax.data.parts import Parts
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
-from crl_jax.fitting.probe import Probe, probe_table
-from crl_jax.infer.plan import Plan, make_plan
+from crl_jax.fitting.probe import FEW, Probe, probe_table
+from crl_jax.infer.plan import Plan, hybrid_defaults, hybrid_plan, make_plan
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.nn.pretrained import Pretrained
@@ -77,12 +77,9 @@ class Task:
     def labels(self) -> list[Label]:
         return self.environments.labels
 
-    def some_rows(self, most: int | None = None) -> np.ndarray:
-        """Return the sorted rows of all environments, or `most` drawn with no regard to labels."""
-        rows = np.sort(np.concatenate(self.environments.rows))
-        if most is None or most >= len(rows):
-            return rows
-        return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    def all_rows(self) -> np.ndarray:
+        """Return the sorted rows of all environments."""
+        return np.sort(np.concatenate(self.environments.rows))
 
     @property
     def n_restarts(self) -> int:
@@ -157,7 +154,10 @@ class Task:
             encoder,
             self.noise_level,
         )
-        plan = make_plan(self.config, recipe.plan(problem), recipe.weights, problem)
+        if is_built_in(recipe) and recipe.plan is hybrid_defaults:
+            plan = hybrid_plan(self.config, recipe.weights, problem)
+        else:
+            plan = make_plan(self.config, recipe.plan(problem), recipe.weights, problem)
         sizes = (self.shape, latents, self.interventions, plan.hidden, plan.decoder_hidden)
         network = network_of(recipe.build, Architecture(recipe.name, encoder, *sizes, custom))
         if self.has_own_code:
@@ -218,7 +218,10 @@ class Task:
     @property
     def room(self) -> int:
         """The most latents that the interventions can need."""
-        return self.probe.room if self.probe else min(self.interventions, _MOST_IMAGE_LATENTS)
+        if not self.is_table:
+            return min(self.interventions, _MOST_IMAGE_LATENTS)
+        many = self.interventions > FEW or self.noise is not None
+        return self.probe.room if many and self.probe else self.interventions
 
     @cached_property
     def probe(self) -> Probe | None:

@@ -92,7 +92,7 @@ def _posterior(model: _Model, seen: Moments) -> tuple[Moments, Array, Array]:
     return Moments(seen.size, mean, cov), precision, ties
 
 
-def _cut_gains(scm: SCM, nodes: Moments) -> Array:
+def cut_gains(scm: SCM, nodes: Moments) -> Array:
     """Return (environments, k): the nats a row that cutting each node gains."""
     _, mean, cov = nodes.transform(jnp.eye(len(scm.mean)) - scm.adjacency.T)
     spread = nodes.cov.diagonal(0, 1, 2) + LEAST_VARIANCE
@@ -183,7 +183,7 @@ def _fit(
         cost = jnp.where(kind == ORDERED, cost, state.cost)
 
         again = (kind == ORDERED) & (following == ANY) & free
-        chosen = jnp.where(again, choose_hits(_cut_gains(model.scm, nodes), price, rules), hits)
+        chosen = jnp.where(again, choose_hits(cut_gains(model.scm, nodes), price, rules), hits)
         added, log_sd = chosen & ~hits, 0.5 * jnp.log(nodes.cov.diagonal(0, 1, 2).clip(1e-4))
         point = point._replace(
             mean=jnp.where(added, nodes.mean, point.mean),

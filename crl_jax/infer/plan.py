@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from crl_jax.config import SETTINGS, Config
 from crl_jax.methods.base import Hyper
+from crl_jax.schedule import Schedule
 from crl_jax.support.arguments import check_setting
 
 _PLANNED = ("steps", "batch_size", "hidden", "decoder_hidden", *Hyper._fields)
 _FALLBACK = {"hidden": 128, "decoder_hidden": 128}
+# What grows with the effort, and by which power of it. The work grows with the square of a width.
+_EFFORT = {"steps": 0.5, "batch_size": 0.25, "hidden": 0.125, "decoder_hidden": 0.125}
 
 
 class Problem(NamedTuple):
@@ -44,6 +47,7 @@ class Plan(NamedTuple):
     Attributes:
         rows: Per environment and step.
         hyper: Has the fields of `Hyper`, then the recipe's own weights.
+        shares: The least and the most of `steps` that are taken. Held-out rows decide between them.
     """
 
     steps: int
@@ -51,6 +55,11 @@ class Plan(NamedTuple):
     hidden: int
     decoder_hidden: int
     hyper: Hyper
+    shares: tuple[float, float] = (1, 1)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule.of(self.steps, self.shares)
 
 
 @cache
@@ -70,6 +79,9 @@ def make_plan(
     values = {**_FALLBACK, **usual, **weights, **defaults, **given, **(config.weights or {})}
     if missing := {"steps", "batch_size", "learning_rate"} - values.keys():
         raise ValueError(f"The recipe's plan lacks {', '.join(sorted(missing))}.")
+    for name, power in _EFFORT.items():
+        if name not in given and (problem.is_table or name != "hidden"):
+            values[name] = max(round(values[name] * (config.effort or 1) ** power), 1)
     rows = max(round(values["batch_size"] / problem.environments), 1)
     if config.epochs:
         values["steps"] = math.ceil(config.epochs * problem.rows / (rows * problem.environments))
@@ -109,13 +121,13 @@ def hybrid_defaults(problem: Problem) -> dict[str, Any]:
     growth = min(size**0.86, 4.0)
     defaults = {
         "steps": 200 * round(13 * max(plenty, 0.6) * size**0.22 * narrow**0.4),
-        "batch_size": max(128 * growth, 2 * problem.environments),
+        "batch_size": max((128 - 16 * plenty / narrow) * growth, 2 * problem.environments),
         "hidden": 32 * round(4 * growth),
         "decoder_hidden": 32 * round(5 * growth**1.34),
         "learning_rate": 0.013 * narrow**0.25 / growth,
         "weight_decay": 0.2 / plenty / narrow,
         "contrast_weight": 2.5 * plenty * size**0.72,
-        "reconstruction_weight": max(2.0 * min(problem.latents, 10), 14.0) * size**0.15,
+        "reconstruction_weight": 14.0 * size**0.33,
         "likelihood_weight": 0.4,
     }
     if problem.noise is None:
@@ -133,13 +145,24 @@ def hybrid_defaults(problem: Problem) -> dict[str, Any]:
     }
 
 
+def hybrid_plan(config: Config, weights: Mapping[str, float], problem: Problem) -> Plan:
+    """Return that of a first training. On a plain table it ends when held-out rows stop gaining."""
+    defaults = hybrid_defaults(problem)
+    plan = make_plan(config, defaults, weights, problem)
+    if config.steps or config.epochs or not problem.is_table or problem.noise is not None:
+        return plan
+    # Only long trainings of many features are worth cutting short.
+    least = 1400 * max(100 / problem.shape[0], 1) ** 0.8 * max(problem.latents / 10, 1) ** 0.6
+    return plan._replace(shares=(min(least / defaults["steps"], 1), 1.4))
+
+
 def wider(usual: Plan) -> Plan:
     """A wider head lets the encoder stay bent, which weight decay favours and the labels do not."""
     hyper = usual.hyper._replace(
         weight_decay=0.3 * usual.hyper.weight_decay,
         contrast_weight=2.0 * usual.hyper.contrast_weight,
     )
-    return usual._replace(hyper=hyper)
+    return usual._replace(hyper=hyper, shares=(1, 1))
 
 
 def repair(first: Plan, number: Any) -> Plan:

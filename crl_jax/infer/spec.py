@@ -12,7 +12,7 @@ from crl_jax.train import check_optimizer
 # The fields of `Config` that a pure fit of a table has a use for.
 _USED = {
     *Hyper._fields[:5], "steps", "epochs", "batch_size", "hidden", "decoder_hidden", "optimizer",
-    "validation_fraction", "edge_threshold", "max_repairs",
+    "validation_fraction", "edge_threshold", "max_repairs", "effort",
 }  # fmt: skip
 
 

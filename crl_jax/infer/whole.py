@@ -20,7 +20,7 @@ from crl_jax.infer.linear import read_linear
 from crl_jax.infer.linear_start import overwrite, repair_model
 from crl_jax.infer.moments import Moments
 from crl_jax.infer.order import ROWS, reorder
-from crl_jax.infer.plan import Plan, Problem, hybrid_defaults, make_plan, repair, wider
+from crl_jax.infer.plan import Plan, Problem, hybrid_plan, repair, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.infer.spec import Spec
 from crl_jax.infer.starts import STARTS, find_starts
@@ -28,7 +28,7 @@ from crl_jax.methods.base import Params
 from crl_jax.methods.hybrid import FreeHybrid, Hybrid
 from crl_jax.nn.tables import MLP, Decoder, Encoder
 
-_BLOCK_STEPS, _START_ROWS = 200, 2000
+_START_ROWS = 2000
 # In standard errors, how far an intervention's held-out rows must lie from the control to count.
 _ACTS = 5.0
 
@@ -90,7 +90,7 @@ class _Fitter:
         out = np.isin(np.arange(n), np.arange(count) * n // count)
         self.spec, self.seen, self.held = spec, x[:, ~out], x[:, out]
         problem = Problem(environments, environments * (n - count), (p,), k)
-        self.plan = make_plan(spec.config, hybrid_defaults(problem), {}, problem)
+        self.plan = hybrid_plan(spec.config, {}, problem)
         self.wide_plan = wider(self.plan)
         if spec.max_targets > 1:
             self.plan = self.wide_plan
@@ -103,16 +103,12 @@ class _Fitter:
     def encode(self, params: Params, x: Array) -> Array:
         return jax.vmap(partial(self.method.encode, params))(x)
 
-    def train(self, key: Array, state: train.State, method: Hybrid, plan: Plan) -> Params:
-        """Train for `plan.steps`, which may be traced."""
-        data, length = train.Rows.stacked(self.seen), min(_BLOCK_STEPS, self.plan.steps)
-        blocks = -(-plan.steps // length)
-
-        def advance(block: Array, state: train.State) -> train.State:
-            given = jax.random.fold_in(key, block), state, data, plan.hyper, blocks * length
-            return train.block(*given, method=method, steps=length, rows=plan.rows)[0]
-
-        return jax.lax.fori_loop(0, blocks, advance, state).params
+    def train(
+        self, key: Array, state: train.State, method: Hybrid, plan: Plan, blocks: Any = 0
+    ) -> Params:
+        """Train by the `plan`, or else for so many `blocks`, which may be traced."""
+        given = key, state, train.Rows.stacked(self.seen), self.held, method, plan.hyper
+        return train.until_flat(*given, plan=plan.schedule, rows=plan.rows, blocks=blocks)[0]
 
     def rules(self, seen: Moments, held: Array) -> Rules:
         """The latents asked for must come from somewhere, so the clearest interventions count."""
@@ -171,11 +167,9 @@ class _Fitter:
         params = jax.tree.map(partial(jnp.where, start > 0), started, state.params)
         mended = repair(self.plan, number.clip(1))
         hyper = jax.tree.map(partial(jnp.where, number > 0), mended.hyper, self.plan.hyper)
-        steps: Any = jnp.where(number > 0, mended.steps, self.plan.steps)
-        plan = self.plan._replace(steps=steps, hyper=hyper)
-        return self.read(
-            keys[1], self.train(keys[2], state._replace(params=params), self.method, plan)
-        )
+        blocks = (number > 0) * (mended.steps // self.plan.schedule.length)
+        state, plan = state._replace(params=params), self.plan._replace(hyper=hyper)
+        return self.read(keys[1], self.train(keys[2], state, self.method, plan, blocks))
 
     def search(self, key: Array) -> _Attempt:
         """Run every restart, and then repairs while the best is not sound."""

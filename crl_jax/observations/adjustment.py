@@ -10,6 +10,21 @@ from crl_jax.data.environments import Environments
 from crl_jax.data.source import Source
 from crl_jax.data.within import Within, add_by_code, codes_of
 from crl_jax.observations.base import Blocks, Observation
+from crl_jax.support.spacing import drawn
+
+_MOST_ROWS, _ROWS_A_COLUMN = 100_000, 20_000
+
+
+def _enough(groups: list[np.ndarray], design: Any) -> list[np.ndarray]:
+    """Thin out very many rows, but not those of a small group or batch."""
+    if (stride := sum(map(len, groups)) // _MOST_ROWS) < 2:
+        return groups
+    keep, columns = np.zeros(design.shape[0], bool), design.tocsc()
+    for own in np.split(columns.indices, columns.indptr[1:-1]):
+        keep[drawn(own, _ROWS_A_COLUMN)] = True
+    for own in groups:
+        keep[drawn(own, -(-len(own) // stride))] = True
+    return [own[keep[own]] for own in groups]
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Adjustment:
         observation: Observation,
     ) -> Self:
         """Regress on the covariates within environments, which spares the interventions."""
-        groups, m = environments.rows, int(np.prod(observation.shape))
+        groups, m = _enough(environments.rows, source.design), int(np.prod(observation.shape))
         rows, codes = np.sort(np.concatenate(groups)), codes_of(groups, source.shape[0])
         design, within = source.design, Within(source.design, groups)
         sums, products = np.zeros((len(groups), m)), np.zeros((design.shape[1], m))

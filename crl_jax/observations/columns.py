@@ -143,13 +143,15 @@ def fit_columns(source: Source, values: Values, whole: bool = False) -> Columns:
     return replace(columns, basis=_basis(source.shape[0], values, columns, rng))
 
 
-def measure_columns(source: Source, values: Values, rng: np.random.Generator) -> Columns:
-    """Measure the columns, block by block."""
-    n, p = source.shape
+def measure_columns(
+    source: Source, values: Values, rng: np.random.Generator, some: np.ndarray | None = None
+) -> Columns:
+    """Measure the columns block by block, in all rows or in `some`."""
+    n, p = source.shape[0] if some is None else len(some), source.shape[1]
     _, top = next(values(np.arange(1)))
     first = np.zeros(p) if sparse.issparse(top) else top[0].astype(float)
     sums, squares, probe_sums = np.zeros((5, p)), np.zeros(p), np.zeros(5)
-    for at, rows in values(None):
+    for at, rows in values(some):
         centred = rows.astype(float) if sparse.issparse(rows) else rows - first
         # The row of ones gives the mean. The random rows give each column a fingerprint.
         probes = np.vstack([np.ones(len(at)), rng.standard_normal((4, len(at)))])

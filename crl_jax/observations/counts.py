@@ -20,9 +20,9 @@ from crl_jax.observations.depth import Depths, levels_of
 from crl_jax.observations.log import Log, non_negative
 from crl_jax.observations.logged import refuse_logged, row_units, traced_unit
 from crl_jax.observations.selection import narrow
-from crl_jax.support.spacing import spaced
+from crl_jax.support.spacing import drawn, spaced
 
-_CALIBRATION_ROWS = 20_000
+_CALIBRATION_ROWS, _MEASURED_ROWS = 20_000, 100_000
 _DEPTHS = 200
 
 
@@ -67,6 +67,8 @@ def _totals(rows: Any) -> np.ndarray:
 
 def _pairs(rows: Any) -> np.ndarray:
     """Return (features,): the sums of x(x - 1)."""
+    if sparse.issparse(rows):
+        return np.bincount(rows.indices, rows.data * (rows.data - 1.0), rows.shape[1])
     rows = rows.astype(float)
     return (rows * rows).sum(0) - rows.sum(0)
 
@@ -159,11 +161,13 @@ class Counts(Log):
                 stacklevel=4,
             )
         depths, sizing = Depths.of_no_inputs(), Sizing(coverage, rescales, float(unit))
+        source.known[sizing] = totals / (coverage or 1) if source.size is None else size
 
         def values(rows: np.ndarray | None) -> Blocks:
             return (block[:2] for block in _logs(source, sizing, depth, depths, rows))
 
-        columns = measure_columns(source, values, np.random.default_rng(0))
+        some = drawn(np.arange(len(size)), _MEASURED_ROWS) if len(size) > _MEASURED_ROWS else None
+        columns = measure_columns(source, values, np.random.default_rng(0), some)
         columns = columns.whole() if whole else narrow(columns, values, len(size), bursts)
         sums, pairs, size = _sums(source, environments.rows[0], sizing)
         share = sums[columns.kept] / max(size.sum(), 1e-12)
@@ -218,7 +222,10 @@ class Counts(Log):
         return ((at, self._inputs(logs, ratio)) for at, logs, ratio in self._logs(source, rows))
 
     def sizes(self, source: Source) -> np.ndarray:
-        return np.concatenate([size for _, _, size in self.sizing.blocks(source, None)])
+        if self.sizing not in source.known:
+            sizes = [size for _, _, size in self.sizing.blocks(source, None)]
+            source.known[self.sizing] = np.concatenate(sizes)
+        return source.known[self.sizing]
 
     def counting_noise(self, source: Source) -> tuple[np.ndarray, ...] | None:
         if self.depths is None:

@@ -19,7 +19,12 @@ def row_units(rows: Any) -> np.ndarray:
     """Return (rows,): the factor by which each of `rows` (rows, features) is whole counts, or 1."""
     units, rows = np.ones(rows.shape[0]), rows if sparse.issparse(rows) else np.asarray(rows)
     # Nearly every row of raw counts has a 1.
-    others = np.flatnonzero((rows == 1).sum(1) == 0)
+    if sparse.issparse(rows):
+        ones = np.diff(np.searchsorted(np.flatnonzero(rows.data == 1), rows.indptr))
+    else:
+        ones = (rows == 1).sum(1)
+    if not (others := np.flatnonzero(ones == 0)).size:
+        return units
     x = sparse.csr_array(rows[others], dtype=float)
     x.eliminate_zeros()
     enough = np.diff(x.indptr) >= _FEWEST_COUNTS

@@ -1,11 +1,12 @@
-"""The runs of a sweep, each the estimator's own fit, with their networks trained in batches."""
+"""The runs of a sweep. Each is the estimator's own fit, and they are made in batches."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from crl_jax import DivergenceError
+from crl_jax.bench.batches import Job, run_jobs
 from crl_jax.fitting import batching
-from crl_jax.fitting.scheduler import Steps, run_together
-from crl_jax.fitting.trainer import Run
+from crl_jax.fitting.scheduler import Steps
 from crl_jax.simulate import Design
 from crl_jax.support.results import Record
 from experiments.results import METRICS
@@ -24,16 +25,14 @@ def _steps(run: TableRun) -> Steps[Record]:
     model = yield from run.estimator()._fit_steps(
         data.rows.x, data.env, covariates=data.rows.covariates
     )
-    return {"diverged": False, **score(model, data)}
+    return score(model, data)
 
 
 def compute(runs: list[GridRun], runs_per_device: int | None) -> Iterator[Record]:
     """Yield each run's record as it finishes, on this process's devices."""
-
-    def each(run: Run) -> int:
-        return runs_per_device or batching.runs_per_device(len(runs), run)
-
-    for number, result, seconds in run_together((_steps(one.run) for one in runs), each):
-        found = _DIVERGED if isinstance(result, DivergenceError) else result
+    own = [one.run for one in runs]
+    jobs = [Job(run.estimator(), run.design, run.seed, partial(_steps, run)) for run in own]
+    for number, result, seconds in run_jobs(jobs, runs_per_device):
+        found = _DIVERGED if isinstance(result, DivergenceError) else {"diverged": False} | result
         how = {"seconds": seconds, "runs_per_device": runs_per_device}
         yield runs[number].settings() | found | how

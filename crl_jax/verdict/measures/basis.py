@@ -1,10 +1,11 @@
 """Regressions on curves of the nodes, by which the checks look for what a model misses."""
 
 from itertools import combinations, islice, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+
+from crl_jax.support.either import library
 
 # In standard deviations over all environments. Beyond, the terms level off and a line goes on.
 _REACH = 2.5
@@ -22,15 +23,15 @@ class Basis(NamedTuple):
 
     Attributes:
         centre, scale: (k,).
-        degrees: (products, k).
+        degrees: (products, k), which follow from the sizes alone.
     """
 
-    centre: np.ndarray
-    scale: np.ndarray
+    centre: Any
+    scale: Any
     degrees: np.ndarray
 
     @classmethod
-    def of(cls, z: np.ndarray, most: int) -> "Basis":
+    def of(cls, z: Any, most: int) -> "Basis":
         """Choose up to `most` products for `z` (rows, k). Every node gets the same kinds."""
         k, rows = z.shape[1], list[np.ndarray]()
         eye = np.eye(k, dtype=int)
@@ -52,23 +53,24 @@ class Basis(NamedTuple):
         terms = np.flatnonzero(~self.uses[:, ~parents].any(1))
         return terms if curved else terms[terms <= len(parents)]
 
-    def expand(self, z: np.ndarray) -> np.ndarray:
-        """Map (rows, k) to (rows, terms)."""
-        level = np.tanh((z - self.centre) / self.scale).T.copy()
-        powers = [np.ones_like(level), level]
+    def expand(self, z: Any) -> Any:
+        """Map (rows, k) to (terms, rows)."""
+        xp = library(z)
+        level = xp.tanh((z - self.centre) / self.scale).T.copy()
+        powers = [xp.ones_like(level), level]
         while len(powers) <= self.degrees.max(initial=0):
             powers.append(2 * level * powers[-1] - powers[-2])
-        products = np.ones((len(self.degrees), len(z)))
-        for row, degrees in zip(products, self.degrees, strict=True):
-            for node in np.flatnonzero(degrees):
-                row *= powers[degrees[node]][node]
-        return np.vstack([np.ones(len(z)), z.T, products]).T
+        table, products = xp.stack(powers), xp.ones((len(self.degrees), len(z)), level.dtype)
+        factors = np.count_nonzero(self.degrees, 1).max(initial=0)
+        for nodes in np.argsort(-self.degrees, 1).T[:factors]:
+            products *= table[self.degrees[np.arange(len(nodes)), nodes], nodes]
+        return xp.vstack([powers[0][0], z.T, products])
 
 
 def solve(gram: np.ndarray, terms: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Solve the normal equations of `terms`, given the sums of products `gram` of all."""
     own = gram[np.ix_(terms, terms)] + _RIDGE * np.eye(len(terms))
-    return cho_solve(cho_factor(own, check_finite=False), right, check_finite=False)
+    return np.linalg.solve(own, right)
 
 
 def squares(gram: np.ndarray, column: int, terms: np.ndarray, weights: np.ndarray) -> float:

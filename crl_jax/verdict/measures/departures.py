@@ -1,13 +1,13 @@
 """In which directions a fit's noise terms depart from what its model says of them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
 from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.structure import Structure
+from crl_jax.support.either import library, total
 from crl_jax.verdict.measures.basis import Basis, solve, squares
 
 _PRODUCTS, _ROWS_A_TERM = 90, 100
@@ -36,25 +36,42 @@ class Departures(NamedTuple):
         return any(a and b for a, b in zip(large, self.clear, strict=True))
 
 
-def find_departures(
-    nodes: Sequence[np.ndarray], noise: Sequence[np.ndarray], structure: Structure
-) -> Departures:
-    """Test each latent where it is spared, given `nodes` and `noise` (rows, k) by environment."""
-    d, k, pooled = structure.d, len(structure.origin), np.concatenate(nodes)
+class Sums(NamedTuple):
+    """For each latent, over the rows that spare it.
+
+    Attributes:
+        grams: (d, terms + d, terms + d), of the terms of the `basis`, and then the noise terms.
+        shapes: (d, 2), of the third and fourth Hermite polynomials of its noise term.
+    """
+
+    basis: Basis
+    grams: Any
+    shapes: Any
+
+
+def sum_rows(nodes: Any, noise: Any, hits: np.ndarray) -> Sums:
+    """`nodes` and `noise` are (rows, k) by environment, and `hits` is (interventions, d)."""
+    xp, d = library(nodes), hits.shape[1]
+    pooled = xp.concatenate(nodes)
     basis = Basis.of(pooled, min(_PRODUCTS, len(pooled) // _ROWS_A_TERM))
-    spared, size = ~np.pad(structure.target_matrix, ((1, 0), (0, 0))), len(basis.uses)
-    grams, shapes = np.zeros((d, size + d, size + d)), np.zeros((d, 2))
-    for z, own, where in zip(nodes, noise, spared, strict=True):
-        terms, x = (
-            np.hstack([basis.expand(z), own[: len(z), :d]]),
-            own[: len(z), :d].clip(-_FARTHEST, _FARTHEST),
-        )
-        if len(z) < 2:
-            continue
-        grams[where] += terms.T @ terms
-        x, square = x - x.mean(0), x.var(0)
-        hermite = (x**3 / square**1.5).sum(0) / 6**0.5, (x**4 / square**2 - 3).sum(0) / 24**0.5
-        shapes[where] += np.transpose(hermite)[where]
+
+    def of_one(z: Any, own: Any, spared: Any) -> tuple[Any, Any]:
+        # Escapers come last, and have no nodes.
+        own = own[: len(z), :d].T
+        terms, x = xp.vstack([basis.expand(z), own]), own.clip(-_FARTHEST, _FARTHEST)
+        x = x - x.sum(1, keepdims=True) / max(len(z), 1)
+        x = x / ((x * x).sum(1, keepdims=True) / max(len(z), 1)).clip(1e-24) ** 0.5
+        square, counts = x * x, spared[:, None] & (len(z) > 1)
+        hermite = (square * x).sum(1) / 6**0.5, (square * square - 3).sum(1) / 24**0.5
+        return counts[..., None] * (terms @ terms.T), counts * xp.stack(hermite, 1)
+
+    return Sums(basis, *total(of_one, nodes, noise, ~np.pad(hits, ((1, 0), (0, 0)))))
+
+
+def find_departures(sums: Sums, structure: Structure) -> Departures:
+    """Test each latent where it is spared."""
+    (basis, grams, shapes), d, k = sums, structure.d, len(structure.origin)
+    size, grams = len(basis.uses), np.asarray(grams, float)
     rows, gains, freedom = grams[:, 0, 0], np.zeros(d), np.zeros(d)
     for j, parents in enumerate(forward_pairs(structure.order, k).T[:d]):
         line, curves = (basis.terms_of(parents, curved) for curved in (False, True))

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from crl_jax.support.either import each, library
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.measures.basis import Basis, solve, squares
 
-_MOST_ROWS, _PRODUCTS, _ROWS_A_TERM = 2000, 100, 30
+MOST_ROWS, _PRODUCTS, _ROWS_A_TERM = 2000, 100, 30
 
 
 class Drift(NamedTuple):
@@ -25,6 +26,13 @@ class Drift(NamedTuple):
     rows: np.ndarray
 
 
+def sum_rows(groups: Any) -> tuple[Basis, Any]:
+    """Return the basis, and its terms' products (groups, terms, terms) in `groups` of (rows, k)."""
+    every = library(groups).concatenate(groups)
+    basis = Basis.of(every, min(_PRODUCTS, len(every) // _ROWS_A_TERM))
+    return basis, each(lambda z: (terms := basis.expand(z)) @ terms.T, groups)
+
+
 def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) -> Drift:
     """Test the `edges` (d, d). Curves are allowed for, since they bend a line just as well.
 
@@ -34,10 +42,12 @@ def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) ->
     """
     patterns, which = np.unique(np.pad(hits, ((1, 0), (0, 0))), axis=0, return_inverse=True)
     pooled = (np.concatenate(list(compress(nodes, which == i))) for i in range(len(patterns)))
-    groups = [spaced(z, _MOST_ROWS) for z in pooled]
-    every = np.concatenate(groups)
-    basis, d = Basis.of(every, min(_PRODUCTS, len(every) // _ROWS_A_TERM)), len(edges)
-    grams = np.array([terms.T @ terms for terms in map(basis.expand, groups)])
+    return of_sums(*sum_rows([spaced(z, MOST_ROWS) for z in pooled]), patterns, edges)
+
+
+def of_sums(basis: Basis, grams: np.ndarray, patterns: np.ndarray, edges: np.ndarray) -> Drift:
+    """Finish the test. `patterns` (groups, d) are the hits in each group of `sum_rows`."""
+    d, k = len(edges), len(basis.centre)
     found = Drift(np.zeros(d), np.zeros(d), np.ones(d))
     for j in np.flatnonzero(edges.any(0)).tolist():
         kept, causes = ~patterns[:, j], np.flatnonzero(edges[:, j])
@@ -47,7 +57,7 @@ def measure(nodes: Sequence[np.ndarray], hits: np.ndarray, edges: np.ndarray) ->
         side = np.array([grams[where, term].sum(0) for where, term in lines])
         corner = [[grams[a & b, s, t].sum() for a, s in lines] for b, t in lines]
         gram = np.block([[grams[kept].sum(0), side.T], [side, np.array(corner)]])
-        curves = basis.terms_of(np.append(edges[:, j], np.ones(every.shape[1] - d, bool)))
+        curves = basis.terms_of(np.append(edges[:, j], np.ones(k - d, bool)))
         both = np.append(curves, grams.shape[1] + np.arange(len(lines)))
         before, after = (
             squares(gram, 1 + j, t, solve(gram, t, gram[t, 1 + j])) / max(gram[0, 0] - len(t), 1)

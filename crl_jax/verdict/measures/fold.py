@@ -5,11 +5,12 @@ decoded surface. A bounded law of noise has one too, but it moves with its cause
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 from scipy.special import ndtri
+
+from crl_jax.support.either import carry, each, library
 
 _ROWS = 1500
 _TAIL, _SMOOTHED, _MOST_ROWS, _FEWEST_ROWS = 0.02, 21, 20_000, 200
@@ -20,7 +21,7 @@ _GAUSSIAN = (np.exp(-(ndtri(_TAIL) ** 2) / 2) / (2 * np.pi) ** 0.5 / _TAIL + ndt
 # The search's starts and steps: in few dimensions, where it is cheap, and in more.
 _FEW, _THOROUGH, _QUICK = 6, (6, (0.8, 0.4, 0.4, 0.2, 0.1)), (2, (0.5, 0.2))
 # Below this depth an end is abrupt.
-_ABRUPT = 0.75
+ABRUPT = 0.75
 
 
 class Boundary(NamedTuple):
@@ -46,108 +47,123 @@ class Boundary(NamedTuple):
     modelled: float = 1.0
 
 
-def _depth(ranked: np.ndarray) -> float:
+def _depth(ranked: Any) -> Any:
     n = len(ranked)
     low, high, tail = ranked[n // 4], ranked[3 * n // 4], ranked[: int(_TAIL * n)].mean()
-    return float((low - tail) / max(high - low, 1e-12) / _GAUSSIAN)
+    return (low - tail) / (high - low).clip(1e-12) / _GAUSSIAN
 
 
 class _Surface:
     """Some rows (rows, k) of the nodes, whitened, and the decoder's `metric` (rows, k, k) there."""
 
-    def __init__(self, some: np.ndarray, metric: np.ndarray | None) -> None:
-        eye = np.eye(some.shape[1])
-        self.colour = np.linalg.cholesky(np.atleast_2d(np.cov(some.T)) + 1e-9 * eye)
-        self.whiten, self._inverse = np.linalg.inv(self.colour), None
-        self._z = ((some - some.mean(0)) @ self.whiten.T).astype(np.float32)
+    def __init__(self, some: Any, metric: Any) -> None:
+        (n, k), centred, xp = some.shape, some - some.mean(0), library(some)
+        self.colour = xp.linalg.cholesky(centred.T @ centred / (n - 1) + 1e-9 * np.eye(k))
+        self.whiten, self._inverse, self._xp = xp.linalg.inv(self.colour), None, xp
+        self._z = (centred @ self.whiten.T).astype(np.float32)
         # The latents, what is each one's own, and the way in which the decoded volume shrinks.
-        self._starts = [*self.colour, *self.whiten.T]
+        self._starts = xp.vstack([self.colour, self.whiten.T])
         if metric is not None:
-            ridge = (1e-5 * np.einsum("nii", metric).mean() + 1e-12) * eye
-            inverse, volume = np.empty(metric.shape, np.float32), np.empty(len(metric))
+            ridge = (1e-5 * metric.diagonal(0, 1, 2).mean() * k + 1e-12) * np.eye(k)
+
+            def inverted(part: Any) -> tuple[Any, Any]:
+                inverse = self.whiten @ xp.linalg.inv(part + ridge) @ self.whiten.T
+                return inverse.astype(np.float32), xp.linalg.slogdet(part + ridge)[1]
+
             # With many latents the metric is large, so it is never copied whole.
-            for rows in np.array_split(np.arange(len(metric)), 16):
-                part = metric[rows] + ridge
-                inverse[rows] = self.whiten @ np.linalg.inv(part) @ self.whiten.T
-                volume[rows] = np.linalg.slogdet(part)[1]
-            self._inverse = inverse.reshape(len(some), -1)
-            self._starts.append(volume @ self._z + 1e-9)
+            parts = map(inverted, xp.array_split(metric, -(-metric.size // 1_000_000)))
+            inverse, volume = map(xp.concatenate, zip(*parts, strict=True))
+            self._inverse = inverse.reshape(n, -1)
+            self._starts = xp.vstack([self._starts, volume @ self._z + 1e-9])
 
-    def profile(self, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def profile(self, w: Any) -> tuple[Any, Any]:
         """Return the rows' sorted places (rows,) along `w` (k,), and how far those are decoded."""
-        along = self._z @ (w := w.astype(np.float32))
+        xp, along = self._xp, self._z @ (w := w.astype(np.float32))
         if self._inverse is None:
-            return (ranked := np.sort(along)), ranked
-        ranked = along[order := np.argsort(along)]
-        slowness = np.log(np.abs(self._inverse @ np.outer(w, w).ravel()) + 1e-30)[order]
-        speed = np.exp(-0.5 * uniform_filter1d(slowness, _SMOOTHED))
-        return ranked, np.cumsum(np.diff(ranked, prepend=ranked[0]) * speed)
+            return (ranked := xp.sort(along)), ranked
+        ranked = along[order := xp.argsort(along)]
+        slowness = xp.log(abs(self._inverse @ xp.outer(w, w).ravel()) + 1e-30)[order]
+        mirrored = xp.pad(slowness, _SMOOTHED // 2, "symmetric")
+        speed = xp.exp(-0.5 * xp.convolve(mirrored, np.full(_SMOOTHED, 1 / _SMOOTHED), "valid"))
+        return ranked, xp.cumsum(xp.diff(ranked, prepend=ranked[0]) * speed)
 
-    def _depth(self, w: np.ndarray) -> float:
+    def _depth(self, w: Any) -> Any:
         return _depth(self.profile(w)[1])
 
-    def _turned(self, w: np.ndarray, steps: Sequence[float]) -> np.ndarray:
-        least, eye = self._depth(w), np.eye(len(w))
-        for step in steps:
-            for axis in (*eye, *-eye):
-                if (rival := self._depth(v := w + step * axis)) < least:
-                    least, w = rival, v / np.linalg.norm(v)
-        return w
-
-    def shallowest(self) -> np.ndarray:
+    def shallowest(self) -> Any:
         """Return the direction (k,) whose low end is the most abrupt that a local search finds."""
-        starts = [sign * w / np.linalg.norm(w) for w in self._starts for sign in (1, -1)]
-        count, steps = _THOROUGH if len(self.colour) <= _FEW else _QUICK
-        best = sorted(starts, key=self._depth)[:count]
-        return min((self._turned(w, steps) for w in best), key=self._depth)
+        xp, eye = self._xp, np.eye(len(self.colour), dtype=np.float32)
+        starts = self._starts / xp.linalg.norm(self._starts, axis=1, keepdims=True)
+        starts = xp.stack([starts, -starts], 1).reshape(-1, len(eye))
+        count, steps = _THOROUGH if len(eye) <= _FEW else _QUICK
+        moves = np.concatenate([step * np.vstack([eye, -eye]) for step in steps])
+
+        def turn(best: tuple[Any, Any], move: Any) -> tuple[Any, Any]:
+            least, w = best
+            rival = self._depth(v := w + move)
+            return xp.minimum(rival, least), xp.where(rival < least, v / xp.linalg.norm(v), w)
+
+        depths = each(self._depth, starts)
+        best = xp.argsort(depths, stable=True)[:count]
+        depths, found = each(lambda *one: carry(turn, one, moves), depths[best], starts[best])
+        return found[depths.argmin()]
 
 
-def some_rows(groups: Sequence[np.ndarray]) -> np.ndarray:
+def some_rows(groups: Any) -> Any:
     """Draw (rows, k) from the `groups`, as many as `measure` needs."""
-    pooled = np.concatenate(groups)
+    pooled = library(groups).concatenate(groups)
     return pooled[np.random.default_rng(0).choice(len(pooled), min(_ROWS, len(pooled)), False)]
 
 
+def _large(arcs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return the groups that have enough rows. The others count as one."""
+    small = np.concatenate([own[: len(own) * (len(own) < _FEWEST_ROWS)] for own in arcs])
+    return [own for own in (*arcs, small) if len(own) >= _FEWEST_ROWS]
+
+
 def measure(
-    nodes: Sequence[np.ndarray],
-    some: np.ndarray,
-    metric: np.ndarray | None,
-    d: int,
-    draw: Callable[[], np.ndarray] | None = None,
+    nodes: Any, some: Any, metric: Any, d: int, draw: Callable[[], np.ndarray] | None = None
 ) -> Boundary | None:
     """Search the directions for a boundary, or return None for too few rows.
 
     Args:
-        nodes: (rows, k) in each environment: the `d` latents, then the context.
+        nodes: (rows, k) in each environment: the `d` latents, then the context. Traced
+            environments must be large enough to count alone.
         some: (rows, k), of those.
         metric: (rows, k, k), the decoder's squared lengths there, or None if it is linear.
         draw: Gives (rows, k), as a model with Gaussian noise has all rows.
     """
     if len(some) < 2 * _FEWEST_ROWS:
         return None
-    surface = _Surface(some, metric)
+    surface, xp = _Surface(some, metric), library(some)
     w, colour, whiten = surface.shallowest(), surface.colour, surface.whiten
     stride, (knots, lengths) = -(-sum(map(len, nodes)) // _MOST_ROWS), surface.profile(w)
-    along = [(own[::stride] - some.mean(0)) @ (w @ whiten) for own in nodes]
-    arcs = [np.interp(own, knots, lengths) for own in along]
-    pooled = np.sort(np.concatenate(arcs))
-    small = np.concatenate([own[: len(own) * (len(own) < _FEWEST_ROWS)] for own in arcs])
-    large = [np.sort(own) for own in (*arcs, small) if len(own) >= _FEWEST_ROWS]
+    thinned = [own[::stride] for own in nodes]
+    along = (xp.concatenate(thinned) - some.mean(0)) @ (w @ whiten)
+    pooled = xp.interp(along, knots, lengths)
+    if xp is np:
+        large: Any = _large(np.split(pooled, np.cumsum([len(own) for own in thinned])[:-1]))
+    else:
+        large = pooled.reshape(len(nodes), -1)
     if len(large) < 2:
         return None
-    ends = np.array([own[int(_TAIL * len(own))] for own in large])
-    ends = (ends - np.median(ends)) / max(np.ptp(np.quantile(pooled, [0.25, 0.75])), 1e-12)
-    moved = np.abs(ends) * ((ends < 0) | (np.array([_depth(own) for own in large]) < _ABRUPT))
-    # One shifted environment lengthens the pooled tail, and one that never nears it its own.
-    opposite = min(_depth(-pooled[::-1]), float(np.median([_depth(-own[::-1]) for own in large])))
-    nearest = int(np.abs(colour @ w / np.linalg.norm(colour, axis=1)).argmax())
-    encoded = _depth(np.sort(np.concatenate(along)))
+
+    def ends_of(arc: Any) -> tuple[Any, Any, Any]:
+        arc = xp.sort(arc)
+        return arc[int(_TAIL * len(arc))], _depth(arc), _depth(-arc[::-1])
+
+    (ends, depths, far), (_, depth, pooled_far) = each(ends_of, large), ends_of(pooled)
+    ends = (ends - xp.median(ends)) / xp.ptp(xp.quantile(pooled, xp.array([0.25, 0.75]))).clip(
+        1e-12
+    )
+    nearest = abs(colour @ w / xp.linalg.norm(colour, axis=1)).argmax()
     return Boundary(
-        _depth(pooled),
-        opposite,
-        encoded,
-        np.ptp(ends),
-        moved.max(),
-        nearest if nearest < d else -1,
-        _depth(np.sort(draw() @ (w @ whiten))) if draw and _depth(pooled) < _ABRUPT else 1.0,
+        depth,
+        # One shifted environment lengthens the pooled tail, and one that never nears it its own.
+        xp.minimum(pooled_far, xp.median(far)),
+        _depth(xp.sort(along)),
+        xp.ptp(ends),
+        (abs(ends) * ((ends < 0) | (depths < ABRUPT))).max(),
+        nearest - (nearest + 1) * (nearest >= d),
+        _depth(np.sort(draw() @ (w @ whiten))) if draw and depth < ABRUPT else 1.0,
     )

@@ -3,12 +3,10 @@
 An encoder can bend the boundary of a lost sign until no direction has a short tail. This stays.
 """
 
-from collections.abc import Sequence
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from crl_jax.support.either import library, total
 from crl_jax.verdict import null
 from crl_jax.verdict.evidence import Evidence
 from crl_jax.verdict.finding import Case
@@ -26,23 +24,26 @@ class Skew(NamedTuple):
     chance: float
 
 
-def _mardia(noise: np.ndarray) -> float:
+def _mardia(noise: Any) -> Any:
     """Return Mardia's statistic of skewness of `noise` (rows, d)."""
-    white = np.linalg.svd(noise - noise.mean(0), full_matrices=False)[0] * len(noise) ** 0.5
+    (n, d), x = noise.shape, (noise - noise.mean(0)).T
+    values, axes = library(x).linalg.eigh(x @ x.T / n)
+    x = (axes / values.clip(1e-12) ** 0.5).T @ x
     # A few far rows would decide it.
-    farthest = noise.shape[1] ** 0.5 + 2.5
-    x = white * farthest / np.linalg.norm(white, axis=1, keepdims=True).clip(farthest)
-    return float(sum((((x.T * column) @ x) ** 2).sum() for column in x.T) / 6 / len(x))
+    farthest = d**0.5 + 2.5
+    x = x * farthest / ((x * x).sum(0) ** 0.5).clip(farthest)
+    return (((x[:, None] * x).reshape(-1, n) @ x.T) ** 2).sum() / 6 / n
 
 
-def measure(groups: Sequence[np.ndarray]) -> Skew | None:
+def measure(groups: Any) -> Skew | None:
     """Pool the noise terms (rows, d) of each environment that has enough rows."""
     d = groups[0].shape[1]
-    groups = [noise for noise in groups if len(noise) >= _ROWS_A_LATENT * (d + 1)]
-    if d > _MOST_LATENTS or not groups:
+    enough = [noise for noise in groups if len(noise) >= _ROWS_A_LATENT * (d + 1)]
+    if d > _MOST_LATENTS or not enough:
         return None
-    freedom, scale = len(groups) * comb(d + 2, 3), 2 * d * sum(map(len, groups))
-    return Skew((sum(map(_mardia, groups)) - freedom) / scale, null.excess(freedom) / scale)
+    freedom, scale = len(enough) * comb(d + 2, 3), 2 * d * sum(map(len, enough))
+    found = total(_mardia, groups if len(enough) == len(groups) else enough)
+    return Skew((found - freedom) / scale, null.excess(freedom) / scale)
 
 
 def ratio(case: Case[Evidence]) -> float:

@@ -3,6 +3,8 @@
 `misfit` asks that of the average, on held-out rows. All rows can tell it of each one.
 """
 
+from typing import Any
+
 import numpy as np
 
 from crl_jax.verdict import null
@@ -14,13 +16,14 @@ _FLOOR = 0.055
 _OVERFIT = 5
 
 
-def measure(noise: np.ndarray, d: int) -> float:
+def measure(noise: Any, d: int) -> Any:
     """Return the most that one of the first `d` of `noise` (rows, k) is off white, in half nats."""
     n, k = noise.shape
-    x = np.clip(noise, -4, 4)
-    off = np.atleast_2d(np.cov(x.T)) - np.eye(k)
-    each = x.mean(0) ** 2 + (off**2).sum(1) - off.diagonal() ** 2 / 2
-    return float(each[:d].max() - (k + 1) / n)
+    x = noise.clip(-4, 4)
+    x = x - (mean := x.mean(0))
+    off = x.T @ x / (n - 1) - np.eye(k)
+    each = mean**2 + (off**2).sum(1) - off.diagonal() ** 2 / 2
+    return each[:d].max() - (k + 1) / n
 
 
 def ratios(found: Evidence, largest: np.ndarray) -> np.ndarray:

@@ -3,8 +3,6 @@
 The noise of such a latent passes for a latent without causes, whose variance happens to stay.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from crl_jax.discover.graph import ancestors
@@ -21,19 +19,18 @@ def _may_hide_causes(edges: np.ndarray) -> np.ndarray:
 
 
 def measure(
-    nodes: Sequence[np.ndarray], rows: np.ndarray, hits: np.ndarray, edges: np.ndarray
+    variances: np.ndarray, rows: np.ndarray, hits: np.ndarray, edges: np.ndarray
 ) -> np.ndarray:
     """Return (d,): the log-odds that each latent's variance stays, if it could have causes.
 
     Args:
-        nodes: (rows, k) in each environment, which are worth no more than `rows` (environments,).
+        variances: (environments, k), of the nodes, in rows that are worth `rows` (environments,).
         hits, edges: (interventions, d) and (d, d).
     """
     odds, hits = np.full(len(edges), -np.inf), np.pad(hits, ((1, 0), (0, 0)))
-    rows = np.minimum(rows, [len(z) for z in nodes])
     for j in np.flatnonzero(_may_hide_causes(edges) & hits.any(0)).tolist():
         own = hits[:, j] & (rows > 1)
-        logs = np.log([z[:, j].var() + 1e-12 if len(z) else 1 for z in nodes])
+        logs = np.log(variances[:, j] + 1e-12)
         change = logs[own] - np.average(logs, weights=rows * ~own)
         # The encoder was fitted to the same rows, which about doubles their sampling error.
         error = 2 * (2 / rows[own] + 2 / rows[~own].sum()) + _ERROR**2

@@ -7,7 +7,7 @@ from crl_jax.discover.graph import forward_pairs
 from crl_jax.discover.structure import Structure
 from crl_jax.infer.graph import quantile
 
-_ROUNDS = 30
+_ROUNDS, _LEAST_BOUND = 30, 0.09
 
 
 def chance_of_edges(z: np.ndarray, kept: np.ndarray, threshold: float) -> np.ndarray:
@@ -38,6 +38,15 @@ def chance_of_reversal(effects: np.ndarray, order: list[int], error: float) -> n
     earlier = np.minimum.accumulate(price[::-1].cumsum(0)[::-1], 0)
     chance = np.triu(expit(-np.minimum(later, earlier) / (2 * error**2)), 1)
     return chance[np.ix_(rank, rank)]
+
+
+def backward(found: Structure, leeway: float) -> np.ndarray | None:
+    """Return (d, d): each total effect against the causal order, over an edge's threshold."""
+    if found.effects is None:
+        return None
+    # A threshold that the user chose says nothing of the error.
+    bound = np.maximum(found.thresholds, _LEAST_BOUND) * leeway**0.5
+    return np.abs(found.effects) * forward_pairs(found.order, found.d).T / bound[:, None]
 
 
 def wrong_entries(found: Structure) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Is what the decoder misses only noise? If neighbouring rows share it, the latents are wrong."""
 
+from typing import Any
+
 import numpy as np
 
+from crl_jax.support.either import library
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.evidence import Evidence
 
@@ -9,7 +12,7 @@ ROWS, _ASKED = 4000, 500
 DOUBT = 0.03
 
 
-def measure(x: np.ndarray, residual: np.ndarray) -> float:
+def measure(x: Any, residual: Any) -> Any:
     """Return the variance of `residual` that a row's neighbour in `x` shares, both (rows, p).
 
     Half of the features choose the neighbour and the others are compared, so that noise gives 0.
@@ -18,8 +21,8 @@ def measure(x: np.ndarray, residual: np.ndarray) -> float:
         return 0.0
     asked, half = spaced(np.arange(len(x)), _ASKED), x[:, ::2]
     distance = (half**2).sum(1) - 2 * half[asked] @ half.T
-    distance[np.arange(len(asked)), asked] = np.inf
-    return float((residual[asked, 1::2] * residual[distance.argmin(1), 1::2]).mean())
+    distance += np.float32(1e30) * (library(x).arange(len(x)) == asked[:, None])
+    return (residual[asked, 1::2] * residual[distance.argmin(1), 1::2]).mean()
 
 
 def is_found(found: Evidence) -> bool:
