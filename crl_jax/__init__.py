@@ -1,5 +1,6 @@
 """Interventional causal representation learning."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -30,7 +31,14 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'crl_jax' has no attribute {name!r}")
-    return getattr(import_module(f"crl_jax.{_HOMES[name]}"), name)
+    # Imports make objects by the hundred thousand, and collections among them free nothing.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(import_module(f"crl_jax.{_HOMES[name]}"), name)
+    finally:
+        if collects:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

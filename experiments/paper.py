@@ -1,9 +1,9 @@
 """The figures of Buchholz, Rajendran et al. (NeurIPS 2023), and tables with ours beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from crl_jax.simulate import Design
-from crl_jax.support.results import Record, markdown
+from crl_jax.support.results import Record, markdown, markdown_lines
 from experiments.results import METRICS, metric_cells, verdict_cell
 
 # SHD (of the top k weights), AUROC, MCC and R².
@@ -33,12 +33,23 @@ PUBLISHED: dict[Design | int, dict[str, str]] = {
 }
 
 
+_HEADER = ("method", "seeds", *METRICS, "verdicts")
+
+
+def _rows(setting: Design | int, methods: Iterable[Sequence[Record]]) -> Iterator[list[str]]:
+    for own in methods:
+        yield [own[0]["method"], str(len(own)), *metric_cells(own), verdict_cell(own)]
+    for method, figures in PUBLISHED.get(setting, {}).items():
+        yield [f"paper: {method}", "-", "-", *figures.split(", "), "-", "-"]
+
+
 def table(setting: Design | int, records: Sequence[Record]) -> str:
     """Tabulate each method's runs, then the paper's rows for this design or number of balls."""
-    rows = []
-    for method in dict.fromkeys(record["method"] for record in records):
-        own = [record for record in records if record["method"] == method]
-        rows.append([method, str(len(own)), *metric_cells(own), verdict_cell(own)])
-    for method, figures in PUBLISHED.get(setting, {}).items():
-        rows.append([f"paper: {method}", "-", "-", *figures.split(", "), "-", "-"])
-    return markdown(["method", "seeds", *METRICS, "verdicts"], rows)
+    names = dict.fromkeys(record["method"] for record in records)
+    methods = ([record for record in records if record["method"] == name] for name in names)
+    return markdown(_HEADER, _rows(setting, methods))
+
+
+def lines(setting: Design | int, methods: Iterable[Sequence[Record]]) -> Iterator[str]:
+    """Yield those of `table`, each as soon as the runs of its method have come."""
+    return markdown_lines(_HEADER, _rows(setting, methods), [18, 5, *[13] * len(METRICS), 8])

@@ -43,3 +43,15 @@ def test_a_noisy_code_gives_the_graph_and_the_best_linear_latents(seed, settings
 def test_without_shifts_it_still_finds_the_latents():
     _, z, h, found = noisy_code(1, shift=(0.0, 0.0), new_variance=(3.0, 6.0), n=10_000)
     assert metrics.mcc(z, found.latents(h)) > best_linear(z, h) - 0.02
+
+
+def test_very_many_interventions_are_read_from_some_and_all_get_their_targets():
+    """One latent has a single intervention among them, and must not be missed."""
+    targets = (*[0, 1, 2] * 50, 3)
+    truth, z, _ = mixed_latents(0, d=4, n=600, targets=targets, shift=(2.0, 3.0))
+    h = z @ np.random.default_rng(0).normal(size=(4, 4))
+    found = read_structure(Moments.of(h))
+    true, ours = metrics.match(z[0], latents := found.latents(h[0]))
+    np.testing.assert_array_equal(found.target_matrix[:, ours], truth.target_matrix[:, true])
+    scores = metrics.evaluate(z[0], latents, truth.adjacency, found.adjacency, found.scores, 8)
+    assert scores["mcc"] > 0.98 and scores["shd"] <= 1

@@ -251,3 +251,17 @@ def test_bad_sweeps_stop_before_training(flags, message, module, tmp_path):
     )
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "results.jsonl").exists()
+
+
+def test_devices_that_share_the_rows_of_one_large_fit_make_the_fit_of_one(module, tmp_path):
+    flags = [flag for flag in SWEEP if "grid" not in flag] + ["--seeds=1", "--n=999"]
+    flags += ["--config=steps=100,batch_size=1700,max_repairs=0", "--mechanisms=linear"]
+    found = []
+    for count in (1, 2):
+        out = tmp_path / str(count)
+        own = "--max_targets=1", f"--cpu_devices={count}", f"--out={out}"
+        done = module(*flags, *own, log_compiles=True)
+        assert done.returncode == 0, done.stderr[-2000:]
+        assert ("P(None, 'runs')" in done.stderr.replace("PartitionSpec", "P")) == (count == 2)
+        found.append(Results(out).records[0]["mcc"])
+    assert found[0] > 0.9 and found[1] == pytest.approx(found[0], abs=1e-4)

@@ -69,7 +69,7 @@ def _resumed(job: Job, program: Program | None) -> Steps[Any]:
 
 @cache
 def _compiled(program: Program, devices: int, each: int) -> Callable[..., Row]:
-    options = training_options(False, once=True)
+    options = training_options(False)
     return compile_runs(
         program, mesh_of(jax.local_devices()[:devices]), each, compiler_options=options
     )
@@ -78,7 +78,7 @@ def _compiled(program: Program, devices: int, each: int) -> Callable[..., Row]:
 def _settle(job: Job, program: Program, plan: Plan, figures: Any) -> Record | Plan | None:
     """Return the job's record, or the plan of its next training, or None to hand it over."""
     (measured, scores), config = figures, job.model.config or Config()
-    if not takes_rows(program.fit, measured):
+    if not takes_rows(measured):
         return None
     done = max(np.isfinite(measured.log["loss"]).sum(), 1)
     log = {name: values[:done].astype(np.float32) for name, values in measured.log.items()}

@@ -112,7 +112,7 @@ class ReadOut:
         return Rules(
             limits=(most or len(reading.whitener)) * count,
             founders=np.append(False, reading.believed[0])[own],
-            parts=(members @ members.T) & (count[:, None] > 1) & (count == 1),
+            parts=(np.float32(members) @ members.T > 0) & (count[:, None] > 1) & (count == 1),
             latents=np.array(reading.n_latents or 0),
             soft=np.array(reading.intervention != "perfect"),
             flexible=np.array(reading.mechanisms != "linear"),

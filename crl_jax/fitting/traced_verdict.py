@@ -32,14 +32,16 @@ class Outcome(NamedTuple):
     suspect: bool = False
 
 
-def takes_rows(fit: TracedFit, measured: Measured) -> bool:
-    """Tell whether the estimator would train on the very same rows: none wild, copied or noisy."""
+def takes_rows(measured: Measured) -> bool:
+    """Tell whether the estimator would train on the very same rows: no value wild or copied."""
     farthest, cov, _ = measured.rows
-    if not farthest < _NEAREST_FENCE:
-        return False
-    spread, rows = cov.diagonal() ** 0.5, probed_rows(np.arange(fit.environments * fit.n), len(cov))
-    copies = np.triu(abs(cov) > _COPIES * np.outer(spread, spread), 1).any()
-    return not copies and (len(cov) < 3 or noise_share_of(cov, len(rows)) < LITTLE_NOISE)
+    copies = np.triu(cov**2 > _COPIES * np.outer(cov.diagonal(), cov.diagonal()), 1)
+    return bool(farthest < _NEAREST_FENCE and not copies.any())
+
+
+def _seems_noisy(fit: TracedFit, cov: np.ndarray) -> bool:
+    rows = probed_rows(np.arange(fit.environments * fit.n), len(cov))
+    return len(cov) > 2 and noise_share_of(cov, len(rows)) >= LITTLE_NOISE
 
 
 def _evidence(fit: TracedFit, measured: Measured, found: Structure) -> Evidence:
@@ -90,7 +92,9 @@ def outcome_of(fit: TracedFit, measured: Measured, named_control: bool, trains: 
     # The tests before training can only lower a p-value, but cost it a factor of 2.
     clear = effects.certain(2 * activity.p_values(measured.distances, None)).all()
     sized = (hits.sum(0) == 1).all() and not measured.missing
-    if not (clear and sized and (measured.rows.bent or trains)):
+    if not (clear and sized and (measured.rows.bent or trains)) or _seems_noisy(
+        fit, measured.rows.cov
+    ):
         return Outcome()
     found = ReadOut(fit.reading(measured.seen), wide=False).structure(measured.found)
     evidence = _evidence(fit, measured, found)

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -101,12 +102,19 @@ class Results:
         return self.find(settings) or self.add(settings | compute())
 
 
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def escaped(value: object) -> str:
-        return re.sub(r"([|*\\]|<(?! )|\[(?=.*\]\())", r"\\\1", " ".join(str(value).split()))
+def _escaped(value: object) -> str:
+    return re.sub(r"([|*\\]|<(?! )|\[(?=.*\]\())", r"\\\1", " ".join(str(value).split()))
 
-    table = [list(map(escaped, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * width for width in widths])
-    lines = (" | ".join(map(str.ljust, row, widths)) for row in table)
-    return "\n".join(f"| {line} |" for line in lines)
+
+def markdown_lines(
+    header: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[int]
+) -> Iterator[str]:
+    """Yield a table's lines as its `rows` come, with cells of at least these `widths`."""
+    for row in chain([header, ["-" * width for width in widths]], rows):
+        yield f"| {' | '.join(map(str.ljust, map(_escaped, row), widths))} |"
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    columns = zip(header, *(rows := list(rows)), strict=True)
+    widths = [max(len(_escaped(value)) for value in column) for column in columns]
+    return "\n".join(markdown_lines(header, rows, widths))

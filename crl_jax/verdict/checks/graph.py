@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import networkx as nx
 import numpy as np
 
 from crl_jax.discover.graph import ancestors
@@ -119,7 +118,9 @@ def loops(case: Case) -> Iterator[Finding]:
     backward = closer.backward * ancestors(case.edges).T
     last, first = np.unravel_index(backward.argmax(), backward.shape)
     loop = ""
-    if backward.any():
+    if backward.max() > FEEDBACK:
+        import networkx as nx
+
         path = nx.shortest_path(nx.DiGraph(case.edges), int(first), int(last))
         loop = " -> ".join(repr(case.names[j]) for j in (*path, first))
     yield measured(
