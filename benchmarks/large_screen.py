@@ -58,7 +58,7 @@ def _make(folder: Path, guides: int) -> None:
     each = guides * 4 // 5 // _LATENTS
     sizes: Any = {"guides": each, "idle": guides - each * _LATENTS, "n_control": 2 * guides}
     design = replace(SCREEN, d=_LATENTS, dim_x=FLAGS.genes, n=21, imbalance=1 / 3, **sizes)
-    key, rest = jax.random.key(FLAGS.first_seed), []
+    key, rest = jax.random.key(FLAGS.first_seed), list[Any]()
     experiment = jax.jit(random_experiment, static_argnums=1)(key, design)
     with h5py.File(folder / "screen.h5ad", "w") as file:
         for x, *others in _lanes(experiment, design):

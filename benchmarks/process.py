@@ -14,12 +14,13 @@ class Measured(NamedTuple):
     gigabytes: float
 
 
-def measure(*arguments: str, cache: str = "off") -> Measured:
-    """Run Python with `arguments`, and return its wall time and its peak resident memory."""
+def measure(*arguments: str, cache: str = "off", folder: str | None = None) -> Measured:
+    """Run Python with `arguments` in `folder`, and return its time and its peak memory."""
     with tempfile.TemporaryFile() as log:
         started = time.time()
         child = subprocess.Popen(
             [sys.executable, *arguments],
+            cwd=folder,
             stdout=log,
             stderr=log,
             env=os.environ | {"CRL_JAX_CACHE": cache},

@@ -34,7 +34,7 @@ def compile_runs(
         return jax.tree.map(lambda leaf: jax.numpy.expand_dims(leaf, 0), result)
 
     if not runs_per_device:
-        return jax.jit(on_one_device, **{"out_shardings": NamedSharding(mesh, _WHOLE)} | options)
+        return jax.jit(on_one_device, out_shardings=NamedSharding(mesh, _WHOLE), **options)
     sharded = jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(_SPLIT, _WHOLE), out_specs=_SPLIT, check_vma=False
     )

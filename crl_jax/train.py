@@ -11,9 +11,9 @@ import optax
 from jax import Array
 from jax.sharding import Sharding
 
-from crl_jax import schedule
-from crl_jax.methods.base import Hyper, Info, Method, Params, pace_of
+from crl_jax.methods.base import Hyper, Info, Method, Params
 from crl_jax.nn import modes
+from crl_jax.schedule import USUAL, WATCHED_BATCHES, Pace, Schedule
 
 __all__ = ["Rows", "State", "fit", "init", "step"]
 
@@ -126,15 +126,15 @@ def step(
 ) -> tuple[State, Info]:
     """Take one step on `batch` (environments, rows, ...), of AdamW or the optimiser of `init`.
 
-    The learning rate warms up, then falls to 0 at `total_steps`, as the method's `Pace` has it.
-    Batch statistics get no gradient: they follow the batch through its `encode` and `decode`.
+    The learning rate warms up, then falls along a cosine to 0 at `total_steps`. Batch statistics
+    get no gradient: they follow the batch through the method's `encode` and `decode`.
     """
-    rate = hyper.learning_rate * schedule.rate(pace_of(method), state.steps, total_steps)
-    return _step(key, state, batch, method, hyper, rate)
+    rate = hyper.learning_rate * USUAL.rate(state.steps, total_steps)
+    return _step(key, state, batch, method, hyper, rate, USUAL)
 
 
 def _step(
-    key: Array, state: State, batch: Array, method: Method, hyper: Hyper, rate: Array
+    key: Array, state: State, batch: Array, method: Method, hyper: Hyper, rate: Array, pace: Pace
 ) -> tuple[State, Info]:
     (loss, info), gradient = jax.value_and_grad(method.loss, has_aux=True)(
         state.params, key, batch, hyper
@@ -153,8 +153,7 @@ def _step(
     else:
         updates, optimizer = _ADAM.update(gradient, state.optimizer)
         updates, _ = finish.update(updates, finish.init(free), free)
-        for name, factor in pace_of(method).parts:
-            updates[name] = optax.tree.scale(factor, updates[name])
+        updates = pace.moved(updates)
     params = jax.tree.map(
         lambda old, update: old if update is None else optax.apply_updates(old, update),
         _with_new_statistics(state.params, key, batch, method),
@@ -173,36 +172,34 @@ def block(
     method: Method,
     steps: int,
     rows: int,
+    pace: Pace = USUAL,
     sharding: Sharding | None = None,
 ) -> tuple[State, Info]:
     """Scan `steps` steps, on `rows` rows of each environment, and average their logs.
 
-    All of a training's blocks take one `key`. Each row is then drawn about as often as any other,
-    which leaves less noise than independent draws do.
-
     Args:
         sharding: Of a batch (environments, rows, ...), if several devices share each step.
     """
-    numbers, bits = state.steps + jnp.arange(steps), jax.random.key_data(key)
-    # Keys that differ in a word are independent, and a split is slow to compile on a CPU.
-    words = bits + (numbers[:, None] + 1).astype(jnp.uint32) * (np.arange(len(bits)) == 0)
-    keys = jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
-    draws = (rows * numbers[:, None, None] + np.arange(rows)).astype(jnp.uint32)
-    phases = np.random.default_rng(0).integers(1 << 32, size=(len(data.size), 1), dtype=np.uint32)
-    places = ((draws + bits[-1] * (phases | 1)) * _GOLDEN + phases) >> 8
-    offsets = (
-        (places / 2**24 * data.size[:, None]).astype(jnp.int32).clip(max=data.size[:, None] - 1)
-    )
+    environments, numbers = data.size.shape[0], state.steps + jnp.arange(steps)
+    key_size = jax.random.key_data(key).shape[0]
+    # A single draw gives all rows and keys: every further draw is slow to compile on a CPU.
+    bits = jax.random.bits(key, (steps, key_size + environments * rows), jnp.uint32)
+    keys = jax.random.wrap_key_data(bits[:, :key_size], impl=jax.random.key_impl(key))
+    size = data.size[None, :, None].astype(jnp.int32)
+    turns = (rows * numbers[:, None, None] + np.arange(rows)).astype(jnp.uint32) * _GOLDEN >> 8
+    offsets = (bits[:, key_size:] >> 1).astype(jnp.int32).reshape(steps, environments, rows)
+    offsets = jnp.where(pace.in_turn > 0, (turns / 2**24 * size).astype(jnp.int32), offsets)
+    indices = data.start[:, None] + jax.lax.rem(offsets, size)
     # Inside the scan, XLA would copy the schedule into the loop over every weight.
-    rates = hyper.learning_rate * schedule.rate(pace_of(method), numbers, total_steps)
+    rates = hyper.learning_rate * pace.rate(numbers, total_steps)
 
     def advance(state: State, drawn: tuple[Array, Array, Array]) -> tuple[State, Info]:
         batch = data.x.at[drawn[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
         if sharding:
             batch = jax.lax.with_sharding_constraint(batch, sharding)
-        return _step(drawn[0], state, batch, method, hyper, drawn[2])
+        return _step(drawn[0], state, batch, method, hyper, drawn[2], pace)
 
-    state, infos = jax.lax.scan(advance, state, (keys, data.start[:, None] + offsets, rates))
+    state, infos = jax.lax.scan(advance, state, (keys, indices, rates))
     return state, jax.tree.map(jnp.mean, infos)
 
 
@@ -214,43 +211,47 @@ def held_out_log(key: Array, params: Params, batch: Array, method: Method, hyper
 
 
 def until_flat(
-    key: Array,
+    keys: Array,
     state: State,
     data: Rows,
     held_out: Array,
     method: Method,
     hyper: Hyper,
     *,
-    plan: schedule.Schedule,
+    plan: Schedule,
     rows: int,
+    pace: Pace,
     blocks: Array | int = 0,
 ) -> tuple[Params, Info]:
     """Train as one program, until `held_out` (environments, rows, ...) stops gaining.
 
     Args:
+        keys: One for each block that there may be.
         blocks: If it is not 0, train for so many instead.
 
     Returns:
         The parameters, and the log: an array (plan.most,) per name, with NaN past the end.
     """
-    watched = held_out[:, : schedule.WATCHED_BATCHES * rows]
+    watched = held_out[:, : WATCHED_BATCHES * rows]
 
     @jax.jit
-    def one_block(state: State, end: Array) -> tuple[State, Info]:
+    def one_block(key: Array, state: State, end: Array) -> tuple[State, Info]:
         given = key, state, data, hyper, end * plan.length
-        state, info = block(*given, method=method, steps=plan.length, rows=rows)
+        state, info = block(*given, method=method, steps=plan.length, rows=rows, pace=pace)
         return state, info | held_out_log(key, state.params, watched, method, hyper)
 
     def end_of(log: Info) -> Array:
-        return jnp.where(blocks > 0, blocks, plan.end(pace_of(method), log)).astype(jnp.int32)
+        return jnp.where(blocks > 0, blocks, plan.end(log)).astype(jnp.int32)
 
     def advance(carry: tuple[Array, State, Info]) -> tuple[Array, State, Info]:
         done, state, log = carry
-        state, info = one_block(state, end_of(log))
+        state, info = one_block(keys[done], state, end_of(log))
         return done + 1, state, {name: log[name].at[done].set(info[name]) for name in log}
 
     zero = jnp.zeros((), jnp.int32)
-    log = dict.fromkeys(one_block.eval_shape(state, zero)[1], np.full(plan.most, np.nan, "f4"))
+    log = dict.fromkeys(
+        one_block.eval_shape(keys[0], state, zero)[1], jnp.full(plan.most, jnp.nan, "f4")
+    )
     last = jax.lax.while_loop(
         lambda carry: carry[0] < end_of(carry[2]), advance, (zero, state, log)
     )
@@ -284,7 +285,7 @@ def fit(
     """
     length = -(-steps // blocks)
 
-    def advance(carry: tuple[State, Params, Array], _: None) -> tuple[Any, Info]:
+    def advance(carry: tuple[State, Params, Array], key: Array) -> tuple[Any, Info]:
         state, best, lowest = carry
         state, info = block(
             key, state, data, hyper, length * blocks, method=method, steps=length, rows=rows
@@ -299,5 +300,5 @@ def fit(
         return (state, best, jnp.fmin(score, lowest)), info
 
     start = (state, state.params, jnp.array(jnp.inf))
-    (_, params, _), log = jax.lax.scan(advance, start, length=blocks)
+    (_, params, _), log = jax.lax.scan(advance, start, jax.random.split(key, blocks))
     return params, log

@@ -122,6 +122,7 @@ def test_a_boundary_is_the_noise_s_own_where_every_latent_has_a_law(shaped, expe
 def test_a_tail_that_the_model_shortens_too_is_no_boundary():
     boundary = fold.Boundary(depth=0.55, opposite=1.3, encoded=0.58, gap=0.2, moved=0.1, latent=1)
     assert judged(boundary=boundary._replace(modelled=0.6)).verdict == "ok"
+    assert judged(boundary=boundary._replace(modelled=0.7)).verdict == "ok"
     assert judged(boundary=boundary).verdict == "doubtful"
     stretched = boundary._replace(encoded=0.8, modelled=0.95)
     assert judged(boundary=stretched, wider=("curved mechanisms",)).verdict == "doubtful"

@@ -1,6 +1,7 @@
 """A sweep's runs as one program each, and what is left to the estimator."""
 
 import re
+from collections import deque
 from functools import partial
 
 import jax
@@ -19,11 +20,9 @@ from experiments.fits import Fit
 from experiments.runs import TableRun
 from experiments.sweep.compute import _steps
 
-DESIGN = Design(d=3, dim_x=12, n=2000, mixing="waves")
+DESIGN = Design(d=3, dim_x=30, n=2000, mixing="waves")
 # The search for a wider model takes long, and is the same after either way to the first candidate.
 PAPERS = {"mechanisms": "linear", "max_targets": 1}
-# Worlds whose first candidate passes every check.
-SOUND = (1, 3, 7)
 
 
 def jobs_of(seeds, config=None):
@@ -58,14 +57,16 @@ def assert_alike(ours, theirs):
     assert ours["checks"] == pytest.approx(theirs["checks"], rel=0.05, abs=0.01)
 
 
-def test_a_program_makes_the_estimators_fit_and_sends_one_array_a_batch(monkeypatch, trainings):
-    fetched, fetch = [], ArrayImpl.__array__
+def test_a_program_makes_the_estimators_fit_and_sends_one_array_a_batch(monkeypatch):
+    jobs, fetched, fetch = jobs_of(range(4)), [], ArrayImpl.__array__
+    program, plan = program_of(jobs[0].model, DESIGN)
     with monkeypatch.context() as patch:
         patch.setattr(ArrayImpl, "__array__", lambda x, **k: fetched.append(x) or fetch(x, **k))
-        found = records(jobs_of(SOUND))
-    assert len(fetched) == 3 and not trainings
-    for record, job in zip(found, jobs_of(SOUND), strict=True):
-        assert_alike(record, scheduler.run_alone(job.steps()))
+        patch.setattr(batches, "may_lack_steps", lambda *_: False)
+        ended = list(batches._in_batches(program, jobs, deque(enumerate([plan] * 4)), 1))
+    assert len(fetched) == 4 and len(ended) >= 2
+    for number, record, _ in ended:
+        assert_alike(record, scheduler.run_alone(jobs[number].steps()))
         assert record["mcc"] > 0.97
 
 

@@ -10,7 +10,6 @@ from scipy import stats
 from sklearn.decomposition import PCA, FastICA
 
 from crl_jax import CausalRepresentation, Config, bench, metrics
-from crl_jax.bench import runner
 from crl_jax.bench.ceiling import ceiling
 from crl_jax.bench.dataset import simulated
 from crl_jax.bench.fingerprints import fingerprint
@@ -97,7 +96,7 @@ def test_the_bench_makes_the_estimators_own_fit_of_a_screen():
 
 def test_networks_of_several_seeds_train_in_one_batch(monkeypatch):
     sizes, train = [], sys.modules["crl_jax.fitting.scheduler"].train_batch
-    monkeypatch.setattr(runner, "runs_per_device", lambda *_: 2)
+    monkeypatch.setattr("crl_jax.fitting.batching.runs_per_device", lambda *_: 2)
     monkeypatch.setattr(
         "crl_jax.fitting.scheduler.train_batch", lambda *a: sizes.append(len(a[0])) or train(*a)
     )

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from crl_jax import Config, train
-from crl_jax.infer.plan import Problem, hybrid_plan
-from crl_jax.methods.base import Hyper, Pace
-from crl_jax.schedule import Schedule, rate
+from crl_jax.infer.plan import Problem, first_plan
+from crl_jax.methods.base import Hyper
+from crl_jax.schedule import QUICK, Schedule
 
-PACE, SCHEDULE = Pace(0.015, 2 / 7), Schedule(200, 7, 18)
+SCHEDULE = Schedule(200, 7, 18)
 PAPER = Problem(11, 99_000, (100,), 10)
 
 
@@ -20,7 +20,7 @@ def log_of(curve, done):
 
 
 def test_training_ends_sooner_the_sooner_held_out_rows_stop_gaining():
-    ends = [SCHEDULE.end(PACE, log_of(-0.1 * np.arange(18).clip(max=n), 18)) for n in (0, 1, 17)]
+    ends = [SCHEDULE.end(log_of(-0.1 * np.arange(18).clip(max=n), 18)) for n in (0, 1, 17)]
     assert ends == [7, 14, 18]
 
 
@@ -28,17 +28,17 @@ def test_an_end_is_set_before_the_rate_falls_and_then_stays():
     rng = np.random.default_rng(0)
     for _ in range(50):
         curve = -rng.exponential(0.015, 18).cumsum()
-        ends = [SCHEDULE.end(PACE, log_of(curve, done)) for done in range(19)]
+        ends = [SCHEDULE.end(log_of(curve, done)) for done in range(19)]
         for done in np.flatnonzero(np.diff(ends)) + 1:
             assert ends[done - 1] == 18 and ends[done] == ends[-1]
-            assert all(rate(PACE, np.array(200 * done - 1), 200 * end) == 1 for end in ends)
-        assert SCHEDULE.end(PACE, jax.tree.map(jnp.float32, log_of(curve, 18))) == ends[-1]
-        assert rate(PACE, np.array(200 * ends[-1]), 200 * ends[-1]) == 0
+            assert all(QUICK.rate(np.array(200 * done - 1), 200 * end) == 1 for end in ends)
+        assert SCHEDULE.end(jax.tree.map(jnp.float32, log_of(curve, 18))) == ends[-1]
+        assert QUICK.rate(np.array(200 * ends[-1]), 200 * ends[-1]) == 0
 
 
 def test_steps_that_are_given_are_taken():
-    assert hybrid_plan(Config(), {}, PAPER).schedule == SCHEDULE
-    assert hybrid_plan(Config(steps=1000), {}, PAPER).schedule == (200, 5, 5)
+    assert first_plan(Config(), PAPER).schedule == SCHEDULE
+    assert first_plan(Config(steps=1000), PAPER).schedule == (200, 5, 5)
 
 
 def test_each_row_is_drawn_about_equally_often_whatever_the_blocks():
@@ -57,7 +57,9 @@ def test_each_row_is_drawn_about_equally_often_whatever_the_blocks():
     method, counts = Counter(), 0
     state = train.init(key, method, None)
     for _ in range(4):
-        state, log = block(key, state, data, Hyper(), 100, method=method, steps=25, rows=20)
+        state, log = block(
+            key, state, data, Hyper(), 100, method=method, steps=25, rows=20, pace=QUICK
+        )
         counts += 25 * np.array([log[str(i)] for i in (0, 17, 99, 100, 136)])
     # Independent draws would be off by 4.5 and 7.4.
     np.testing.assert_allclose(counts, [20, 20, 20, 2000 / 37, 2000 / 37], atol=2.5)
@@ -65,10 +67,10 @@ def test_each_row_is_drawn_about_equally_often_whatever_the_blocks():
 
 @pytest.mark.parametrize("effort", [0.25, 4, 64])
 def test_effort_multiplies_the_work_and_spares_what_is_given(effort):
-    usual, plan = (hybrid_plan(Config(effort=one), {}, PAPER) for one in (None, effort))
+    usual, plan = (first_plan(Config(effort=one), PAPER) for one in (None, effort))
     work = [one.steps * one.rows * one.decoder_hidden**2 for one in (usual, plan)]
     assert work[1] / work[0] == pytest.approx(effort, rel=0.06)
-    assert hybrid_plan(Config(effort=effort, hidden=50), {}, PAPER).hidden == 50
+    assert first_plan(Config(effort=effort, hidden=50), PAPER).hidden == 50
 
 
 @pytest.mark.parametrize("settings", [{"effort": 0}, {"effort": 1e9}, {"effort": 2, "steps": 100}])

@@ -18,12 +18,7 @@ from crl_jax.simulate import Design, simulate
 class Scripted:
     """Stands for an attempt and for its scores. `loss` is at the labels."""
 
-    reader, backward, is_flexible, trained = (
-        None,
-        None,
-        False,
-        SimpleNamespace(history={"step": [1]}),
-    )
+    reader, is_flexible, trained = None, False, SimpleNamespace(history={"step": [1]})
 
     def __init__(self, misfit=0.001, loss=1.0, *, k=3, d=3, error=0.01, missing=0):
         self.evidence = SimpleNamespace(
@@ -35,9 +30,11 @@ class Scripted:
             dimensions=k,
             active=np.ones(1, bool),
             clamped=None,
+            leeway=1,
             wider=(),
         )
         self.architecture = self.structure = SimpleNamespace(latents=k, d=d, encoder="mlp")
+        self.structure.effects = None
         self.encoded, self.missing = self, missing
         self.logits = [np.tile((1 - loss) * own, (20, 1)) for own in np.eye(2)]
 
@@ -61,6 +58,7 @@ def search(monkeypatch):
         for module in (sizing, selection):
             monkeypatch.setattr(module, "train", train)
             monkeypatch.setattr(module, "attempt_of", lambda task, encoded: encoded)
+        monkeypatch.setattr(selection, "continued", lambda *_: iter(()))
         monkeypatch.setattr(
             selection, "symptoms_of", lambda _, one: Symptoms(0, 0, 0, one.evidence.suspect)
         )
@@ -179,6 +177,7 @@ def test_first_attempts_share_batches_and_so_do_the_repairs(monkeypatch):
         return [(run.program, run.number) for run in runs]
 
     monkeypatch.setattr(scheduler, "train_batch", train_batch)
+    monkeypatch.setattr(scheduler, "is_large", lambda *_: False)
     monkeypatch.setattr(jax, "local_device_count", lambda: 2)
     ended = {number: result for number, result, _ in run_together(map(fit, range(9)), lambda _: 2)}
     assert batches == [

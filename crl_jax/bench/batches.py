@@ -17,13 +17,12 @@ import numpy as np
 from crl_jax.bench.program import Program, Row, program_of
 from crl_jax.config import Config
 from crl_jax.fitting import batching
-from crl_jax.fitting.networks import may_lack_steps, plan_to_go_on
+from crl_jax.fitting.networks import may_lack_steps
 from crl_jax.fitting.scheduler import Finished, Steps, run_together
 from crl_jax.fitting.traced_verdict import outcome_of, takes_rows
 from crl_jax.fitting.trainer import DivergenceError, Run, Trained, outcome
-from crl_jax.infer.plan import Plan
+from crl_jax.infer.plan import Plan, going_on
 from crl_jax.parallel import compile_runs, mesh_of, spread
-from crl_jax.recipes import RECIPES
 from crl_jax.simulate import Design
 from crl_jax.support.compilation import single_precision, training_options
 from crl_jax.support.results import Record
@@ -53,10 +52,11 @@ class Job:
 
 def _resumed(job: Job, program: Program | None) -> Steps[Any]:
     """Run the estimator's steps, and answer for the trainings that are done."""
-    steps, results = job.steps(), None
+    steps: Any = job.steps()
+    results: Any = None
     try:
         while True:
-            runs = steps.send(results)  # type: ignore[arg-type]
+            runs = steps.send(results)
             plan, trained = job.trained.pop(0) if job.trained else (None, None)
             if program and [(r.network, r.plan) for r in runs] == [(program.fit.network, plan)]:
                 results = [trained]
@@ -94,7 +94,7 @@ def _settle(job: Job, program: Program, plan: Plan, figures: Any) -> Record | Pl
         }
         return {name: value.item() for name, value in scores.items()} | said | {"wider": []}
     if suspect and config.max_repairs and may_lack_steps(plan, trained):
-        return plan_to_go_on(RECIPES["hybrid"], plan)
+        return going_on(plan)
     return None
 
 

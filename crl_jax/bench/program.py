@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from crl_jax.data.environments import Environments
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.fitting.hooks import find_optimizer
 from crl_jax.fitting.traced import Start, TracedFit
-from crl_jax.infer.plan import Plan, Problem, hybrid_plan
+from crl_jax.infer.plan import Plan, Problem, first_plan
 from crl_jax.model.network import network_of
 from crl_jax.recipes import RECIPES, Architecture
 from crl_jax.simulate import Design, simulate
@@ -56,7 +56,8 @@ class Row:
         )
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True)
+class Program:
     """Runs with equal programs differ only in traced values, so they can share a batch."""
 
     design: Design
@@ -110,7 +111,7 @@ def program_of(model: Any, design: Design) -> tuple[Program, Plan] | None:
     )
     fraction = config.validation_fraction or recipe.held_out
     rows = (d + 1) * (design.n - Environments.held_rows(design.n, fraction))
-    plan = hybrid_plan(config, recipe.weights, Problem(d + 1, rows, shape, d))
+    plan = first_plan(config, Problem(d + 1, rows, shape, d))
     sizes = Architecture(recipe.name, "mlp", shape, d, d, plan.hidden, plan.decoder_hidden)
     fit = TracedFit(
         network_of(recipe.build, sizes),

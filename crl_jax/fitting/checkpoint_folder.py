@@ -48,7 +48,7 @@ def _name(run: "Run", params: Params) -> str:
     network, plan, feed = run.network, run.plan, run.feed
     hyper = [f"{value:.6g}" for value in plan.hyper]
     settings = network.architecture, type(network.method).__name__, plan[:4], hyper, feed.layout
-    text = repr((settings, plan.shares, run.seed, run.rows_seed)) + _code(run, params)
+    text = repr((settings, plan[5:], run.seed, run.rows_seed)) + _code(run, params)
     # The addresses in the names of a module's functions differ from process to process.
     text = re.sub("0x[0-9a-f]+", "", text)
     return digest([text, feed.digest(), *feed.train, *feed.held, *jax.tree.leaves(run.builds_on)])

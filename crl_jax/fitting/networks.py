@@ -17,12 +17,11 @@ from crl_jax.fitting.task import MOST_WIDENED, Task
 from crl_jax.fitting.trainer import Run, Trained
 from crl_jax.infer.found import Found
 from crl_jax.infer.likelihood import Freedom, Setting, first_parameters
-from crl_jax.infer.plan import Plan, wider
+from crl_jax.infer.plan import Plan, going_on, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.methods.base import Params
 from crl_jax.methods.hybrid import FreeHybrid
 from crl_jax.model.network import Network
-from crl_jax.recipes import Recipe
 from crl_jax.recipes.start import Adjust, Start
 from crl_jax.support.either import library
 from crl_jax.support.spacing import spaced
@@ -39,11 +38,9 @@ def _run(task: Task, network: Network, plan: Plan, adjust: Adjust, **more: Any) 
     return Run(network, plan, *shared, (task.seed, next(task.budget.serial)), **more)
 
 
-def _repaired(recipe: Recipe, usual: Plan, repair: int) -> tuple[Plan, float]:
+def _repaired(task: Task, usual: Plan, repair: int) -> tuple[Plan, float]:
     """Return the plan of that repair, and what it costs in usual trainings."""
-    if not (repair and recipe.repair):
-        return usual, 1
-    plan = recipe.repair(usual._replace(shares=(1, 1)), repair)
+    plan = task.recipe.repair(usual, repair) if repair and task.recipe.repair else usual
     return plan, plan.steps / max(usual.steps, 1)
 
 
@@ -59,8 +56,8 @@ def train(
     Args:
         needed: There is no fit yet, so the budget does not hold, and divergence is an error.
     """
-    network, usual = task.design(k)
-    plan, cost = _repaired(task.recipe, usual, repair)
+    network, usual = task.design(k, first=not repair)
+    plan, cost = _repaired(task, usual, repair)
     if not (task.budget.spend(count * cost) or needed):
         return []
     adjust = _start(task, network, repair)
@@ -79,17 +76,12 @@ def may_lack_steps(plan: Plan, trained: Trained) -> bool:
     return least < most and not trained.history["step"][-1] == length * least >= plan.steps
 
 
-def plan_to_go_on(recipe: Recipe, usual: Plan) -> Plan:
-    """Return the plan of the first repair, with the usual steps."""
-    return _repaired(recipe, usual, 1)[0]._replace(steps=usual.steps)
-
-
 def continued(task: Task, start: Encoded) -> Steps[Encoded | None]:
     """Go on from the networks of `start`, if they may only lack steps."""
-    network, usual = task.design(start.network.architecture.latents)
+    network, usual = task.design(start.network.architecture.latents, first=True)
     if not (may_lack_steps(usual, start.trained) and task.budget.spend(1)):
         return None
-    plan, params = plan_to_go_on(task.recipe, usual), start.trained.params
+    plan, params = going_on(usual), start.trained.params
     (trained,) = yield [_run(task, network, plan, lambda _: params, builds_on=params)]
     return encode(task, network, trained) if isinstance(trained, Trained) else None
 
@@ -148,7 +140,7 @@ class WideRuns:
     def free(self, k: int, start: int, repair: int = 0) -> Steps[Encoded | None]:
         """Train with a Gaussian for each environment. `start` and `repair` count repairs."""
         (network, usual), task = self._design(k), self._acting
-        plan, cost = _repaired(task.recipe, usual, repair)
+        plan, cost = _repaired(task, usual, repair)
         if not task.budget.spend(cost):
             return None
         run = _run(task, _with_head(network, FreeHybrid), plan, _start(task, network, start))

@@ -20,7 +20,7 @@ from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
 from crl_jax.fitting.probe import FEW, Probe, probe_table
-from crl_jax.infer.plan import Plan, hybrid_defaults, hybrid_plan, make_plan
+from crl_jax.infer.plan import Plan, first_plan, hybrid_defaults, make_plan
 from crl_jax.methods.base import Params
 from crl_jax.model.network import Network, network_of
 from crl_jax.nn.pretrained import Pretrained
@@ -142,8 +142,12 @@ class Task:
     def is_table(self) -> bool:
         return len(self.shape) == 1
 
-    def design(self, latents: int) -> tuple[Network, Plan]:
-        """Return the network and the training plan for a representation of this size."""
+    def design(self, latents: int, first: bool = False) -> tuple[Network, Plan]:
+        """Return the network and the training plan for a representation of this size.
+
+        Args:
+            first: It starts at random, and is no repair.
+        """
         recipe, custom = self.recipe, None if isinstance(self.encoder, str) else self.encoder
         encoder = self.encoder if isinstance(self.encoder, str) else "custom"
         problem = Problem(
@@ -154,8 +158,8 @@ class Task:
             encoder,
             self.noise_level,
         )
-        if is_built_in(recipe) and recipe.plan is hybrid_defaults:
-            plan = hybrid_plan(self.config, recipe.weights, problem)
+        if first and is_built_in(recipe) and recipe.plan is hybrid_defaults:
+            plan = first_plan(self.config, problem)
         else:
             plan = make_plan(self.config, recipe.plan(problem), recipe.weights, problem)
         sizes = (self.shape, latents, self.interventions, plan.hidden, plan.decoder_hidden)

@@ -34,7 +34,7 @@ from crl_jax.infer.plan import Plan
 from crl_jax.infer.starts import STARTS, find_starts
 from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.model.network import Network
-from crl_jax.schedule import WATCHED_BATCHES, Schedule
+from crl_jax.schedule import WATCHED_BATCHES, Pace, Schedule
 from crl_jax.support.compilation import as_key, key_data
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.measures import (
@@ -47,13 +47,14 @@ from crl_jax.verdict.measures import (
     spared,
     unexplained,
 )
+from crl_jax.verdict.measures.basis import Basis
 
 
 class Start(NamedTuple):
     """What differs between the runs of one program, beside their rows.
 
     Attributes:
-        keys: (2, 2), the bits of the keys for the parameters and for the steps.
+        keys: (1 + blocks, 2), the bits of the keys for the parameters, and for each block of steps.
         order: (environments, rows), the numbers of the training rows and then of the held-out ones.
         watched: (environments, some), of those that the training watches.
         blocks: If it is not 0, training goes on from `params` for so many.
@@ -63,6 +64,7 @@ class Start(NamedTuple):
     order: Any
     watched: Any
     hyper: Hyper
+    pace: Pace
     blocks: Any
     params: Params
 
@@ -76,9 +78,9 @@ class OfRows(NamedTuple):
         bent: The rows vary beside a plane by more than the decoder misses.
     """
 
-    farthest: Array
-    cov: Array
-    bent: Array
+    farthest: Any
+    cov: Any
+    bent: Any
 
 
 class Measured(NamedTuple):
@@ -95,21 +97,21 @@ class Measured(NamedTuple):
     rows: OfRows
     seen: Moments
     whole: Moments
-    signal: Array
+    signal: Any
     found: Found
-    separation: Array
-    distances: Array
-    misfit: Array
-    non_gaussianity: Array
-    reconstruction: Array
-    missing: Array
-    jitter: Array
-    largest: Array
-    variances: Array
+    separation: Any
+    distances: Any
+    misfit: Any
+    non_gaussianity: Any
+    reconstruction: Any
+    missing: Any
+    jitter: Any
+    largest: Any
+    variances: Any
     departures: departures.Sums
-    drift: Any
+    drift: tuple[Basis, Any]
     skew: skew.Skew | None
-    unexplained: Array
+    unexplained: Any
     boundary: fold.Boundary | None
 
 
@@ -159,21 +161,24 @@ class TracedFit:
             bool(params),
         )
         seen, held = Environments([], rows).split(self.fraction, np.random.default_rng(seed))
+        blocks = range(1, self.schedule.most + 1)
         count = held_out_rows(held, self.network.architecture.shape)
         blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, "f4"), self.network.parameter_shapes)
         return Start(
-            np.array([key_data(seed, goes_on), key_data(seed, goes_on, 1)]),
+            np.array([key_data(seed, goes_on), *(key_data(seed, goes_on, b) for b in blocks)]),
             np.hstack([seen, held]).astype(np.int32),
             picks(held, count, (seed, 0))[:, : WATCHED_BATCHES * self.batch].astype(np.int32),
             jax.tree.map(np.float32, plan.hyper),
+            jax.tree.map(np.float32, plan.pace),
             np.int32(goes_on * plan.schedule.most),
             params or blank,
         )
 
     def _train(self, start: Start, seen: Array, watched: Array) -> tuple[Params, Info]:
-        method, (first, steps) = self.network.method, map(as_key, start.keys)
-        state = train.init(first, method, self.network.example(), self.optimizer)
-        params = jax.tree.map(partial(jnp.where, start.blocks > 0), start.params, state.params)
+        method, keys = self.network.method, as_key(start.keys)
+        state = train.init(keys[0], method, self.network.example(), self.optimizer)
+        fresh = start.pace.started(state.params)
+        params = jax.tree.map(partial(jnp.where, start.blocks > 0), start.params, fresh)
         given = (
             state._replace(params=params),
             train.Rows.stacked(seen),
@@ -182,7 +187,12 @@ class TracedFit:
             start.hyper,
         )
         return train.until_flat(
-            steps, *given, plan=self.schedule, rows=self.batch, blocks=start.blocks
+            keys[1:],
+            *given,
+            plan=self.schedule,
+            rows=self.batch,
+            pace=start.pace,
+            blocks=start.blocks,
         )
 
     def _read(self, seen: Moments, error: Array) -> Found:

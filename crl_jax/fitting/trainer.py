@@ -20,7 +20,7 @@ from crl_jax.fitting.checkpoint_folder import find_folder
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
 from crl_jax.infer.plan import Plan
-from crl_jax.methods.base import Params, pace_of
+from crl_jax.methods.base import Params
 from crl_jax.model.network import Network
 from crl_jax.parallel import ROWS, compile_runs, mesh_of, share_rows, spread
 from crl_jax.recipes.start import Adjust
@@ -90,7 +90,7 @@ class Run:
         draw = _initialiser(self.network, self.hooks.optimizer)
         with single_precision():
             state = jax.device_get(draw(key_data(*self.seed)))
-        return state._replace(params=self.adjust(state.params))
+        return state._replace(params=self.adjust(self.plan.pace.started(state.params)))
 
     def held_out(self) -> np.ndarray:
         """Return (environments, rows, ...), to score the parameters on."""
@@ -130,10 +130,19 @@ def _stepper(
     method, sharding = network.method, None if each else NamedSharding(mesh, ROWS)
 
     def advance(run: Any) -> Any:
-        bits, state, data, held, hyper, total = run
+        bits, state, data, held, (hyper, pace), total = run
         key = as_key(bits)
         state, info = train.block(
-            key, state, data, hyper, total, method=method, steps=steps, rows=rows, sharding=sharding
+            key,
+            state,
+            data,
+            hyper,
+            total,
+            method=method,
+            steps=steps,
+            rows=rows,
+            pace=pace,
+            sharding=sharding,
         )
         if "score" in info:
             info |= train.held_out_log(key, state.params, held, method, hyper)
@@ -148,7 +157,7 @@ def _watcher(network: Network, rows: int, mesh: Mesh, each: int) -> Callable[...
     """Apart from the steps, this can be compiled in a hurry, which is most of what it costs."""
 
     def watch(run: Any) -> Any:
-        bits, params, held, hyper = run
+        bits, params, held, (hyper, _) = run
         some = held[:, : WATCHED_BATCHES * rows]
         return train.held_out_log(as_key(bits), params, some, network.method, hyper)
 
@@ -205,9 +214,8 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
 
     state, best, log = place(list(stands))
     held, data = place([run.held_out() for run in runs]), None
-    hyper = place([jax.tree.map(np.float32, run.plan.hyper) for run in runs])
+    hyper = place([jax.tree.map(np.float32, (run.plan.hyper, run.plan.pace)) for run in runs])
     checkpoint, progress, log = Checkpoint(folders), first.config.progress, jax.device_get(log)
-    keys = place([key_data(*run.seed, 1) for run in runs])
     reports, ends = [run.hooks.begin(length, len(log)) for run in runs], _ends(runs, log)
     with tqdm(
         desc=first.network.architecture.method, total=most * length, initial=len(log) * length,
@@ -215,13 +223,14 @@ def _train(begun: list[_Begun], devices: int, each: int) -> list[Trained | Diver
     ) as bar:  # fmt: skip
         # A run that is past its end has the learning rate 0.
         while (index := len(log)) < max(ends):
+            keys = place([key_data(*run.seed, index + 1) for run in runs])
             if data is None or first.feed.streams:
                 # The last window goes before the next is drawn, so that only one is in memory.
                 data, wanted = None, length * first.plan.rows
                 data = place_rows(
                     [run.feed.window(wanted, (*run.rows_seed, index)) for run in runs]
                 )
-            totals = np.resize(np.int32(ends) * length, max(devices * each, 1))
+            totals = np.resize(np.array(ends, np.int32) * length, max(devices * each, 1))
             with single_precision():
                 state, info = advance((keys, state, data, held, hyper, totals), ())
                 if "score" not in info:
@@ -250,12 +259,12 @@ def _history(log: Log, slot: int) -> dict[str, np.ndarray]:
 
 def _ends(runs: Sequence[Run], log: Log) -> list[int]:
     """Return the block that each run ends at, as far as the `log` tells."""
-    schedule, pace = runs[0].plan.schedule, pace_of(runs[0].network.method)
+    schedule = runs[0].plan.schedule
     if not log:
         return [schedule.most] * len(runs)
     to_come = jax.tree.map(lambda value: np.full(np.shape(value), np.nan, np.float32), log[0])
     whole = log + [to_come] * (schedule.most - len(log))
-    return [int(schedule.end(pace, _history(whole, slot))) for slot in range(len(runs))]  # type: ignore[arg-type]
+    return [int(schedule.end(_history(whole, slot))) for slot in range(len(runs))]  # type: ignore[arg-type]
 
 
 def _keep_best(best: Params, params: Params, log: Log) -> Params:

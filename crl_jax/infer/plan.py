@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from crl_jax.config import SETTINGS, Config
 from crl_jax.methods.base import Hyper
-from crl_jax.schedule import Schedule
+from crl_jax.schedule import QUICK, USUAL, Pace, Schedule
 from crl_jax.support.arguments import check_setting
 
 _PLANNED = ("steps", "batch_size", "hidden", "decoder_hidden", *Hyper._fields)
@@ -56,6 +56,7 @@ class Plan(NamedTuple):
     decoder_hidden: int
     hyper: Hyper
     shares: tuple[float, float] = (1, 1)
+    pace: Pace = USUAL
 
     @property
     def schedule(self) -> Schedule:
@@ -121,13 +122,15 @@ def hybrid_defaults(problem: Problem) -> dict[str, Any]:
     growth = min(size**0.86, 4.0)
     defaults = {
         "steps": 200 * round(13 * max(plenty, 0.6) * size**0.22 * narrow**0.4),
-        "batch_size": max((128 - 16 * plenty / narrow) * growth, 2 * problem.environments),
+        "batch_size": max(
+            (112 if plenty == narrow == 1 else 128) * growth, 2 * problem.environments
+        ),
         "hidden": 32 * round(4 * growth),
         "decoder_hidden": 32 * round(5 * growth**1.34),
         "learning_rate": 0.013 * narrow**0.25 / growth,
         "weight_decay": 0.2 / plenty / narrow,
         "contrast_weight": 2.5 * plenty * size**0.72,
-        "reconstruction_weight": 14.0 * size**0.33,
+        "reconstruction_weight": max(2.0 * min(problem.latents, 10), 14.0) * size**0.15,
         "likelihood_weight": 0.4,
     }
     if problem.noise is None:
@@ -145,15 +148,28 @@ def hybrid_defaults(problem: Problem) -> dict[str, Any]:
     }
 
 
-def hybrid_plan(config: Config, weights: Mapping[str, float], problem: Problem) -> Plan:
-    """Return that of a first training. On a plain table it ends when held-out rows stop gaining."""
+def first_plan(config: Config, problem: Problem) -> Plan:
+    """Return that of the hybrid's first training, which may end when held-out rows stop gaining.
+
+    That is for its own networks on a plain table, unless the steps are given.
+    """
     defaults = hybrid_defaults(problem)
-    plan = make_plan(config, defaults, weights, problem)
-    if config.steps or config.epochs or not problem.is_table or problem.noise is not None:
-        return plan
+    plain = problem.is_table and problem.encoder == "mlp" and problem.noise is None
+    if config.steps or config.epochs or not plain:
+        return make_plan(config, defaults, {}, problem)
+    # With more say for the likelihood, fewer starts end in a fold.
+    weight = 14.0 * max(problem.latents / 10, 1) ** 0.33
+    plan = make_plan(config, defaults | {"reconstruction_weight": weight}, {}, problem)
     # Only long trainings of many features are worth cutting short.
     least = 1400 * max(100 / problem.shape[0], 1) ** 0.8 * max(problem.latents / 10, 1) ** 0.6
-    return plan._replace(shares=(min(least / defaults["steps"], 1), 1.4))
+    return plan._replace(shares=(min(least / defaults["steps"], 1), 1.4), pace=QUICK)
+
+
+def going_on(first: Plan) -> Plan:
+    """Return the plan by which a first training goes on: a repair's, with the usual steps."""
+    return repair(first, 1)._replace(
+        steps=first.steps, shares=(1, 1), pace=QUICK._replace(skip=1.0)
+    )
 
 
 def wider(usual: Plan) -> Plan:
@@ -162,7 +178,7 @@ def wider(usual: Plan) -> Plan:
         weight_decay=0.3 * usual.hyper.weight_decay,
         contrast_weight=2.0 * usual.hyper.contrast_weight,
     )
-    return usual._replace(hyper=hyper, shares=(1, 1))
+    return usual._replace(hyper=hyper)
 
 
 def repair(first: Plan, number: Any) -> Plan:

@@ -18,7 +18,7 @@ from crl_jax.infer.likelihood import (
     scm_of,
 )
 from crl_jax.infer.moments import unit
-from crl_jax.methods.base import Hyper, Info, Pace, Params
+from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.methods.hybrid import Hybrid
 from crl_jax.nn.modes import FIXED
 
@@ -41,7 +41,6 @@ class Refining(Hybrid):
 
     guesses: int = 1
     clamps: bool = False
-    pace = Pace()
 
     def init(self, key: Array, batch: Array) -> Params:
         """Return parameters for batches shaped like `batch`. Their head is yet to be set."""

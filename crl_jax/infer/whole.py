@@ -20,7 +20,7 @@ from crl_jax.infer.linear import read_linear
 from crl_jax.infer.linear_start import overwrite, repair_model
 from crl_jax.infer.moments import Moments
 from crl_jax.infer.order import ROWS, reorder
-from crl_jax.infer.plan import Plan, Problem, hybrid_plan, repair, wider
+from crl_jax.infer.plan import Plan, Problem, first_plan, hybrid_defaults, make_plan, repair, wider
 from crl_jax.infer.refine import Refining, head_of
 from crl_jax.infer.spec import Spec
 from crl_jax.infer.starts import STARTS, find_starts
@@ -89,11 +89,13 @@ class _Fitter:
         count = max(round((spec.config.validation_fraction or 0.1) * n), 5)
         out = np.isin(np.arange(n), np.arange(count) * n // count)
         self.spec, self.seen, self.held = spec, x[:, ~out], x[:, out]
-        problem = Problem(environments, environments * (n - count), (p,), k)
-        self.plan = hybrid_plan(spec.config, {}, problem)
-        self.wide_plan = wider(self.plan)
+        kind = "mlp" if spec.encoder == "mlp" else "custom"
+        problem = Problem(environments, environments * (n - count), (p,), k, kind)
+        self.plan = first_plan(spec.config, problem)
+        self.usual_plan = make_plan(spec.config, hybrid_defaults(problem), {}, problem)
+        self.wide_plan = wider(self.usual_plan)
         if spec.max_targets > 1:
-            self.plan = self.wide_plan
+            self.plan = self.usual_plan = self.wide_plan
         body: Any = MLP((self.plan.hidden,)) if spec.encoder == "mlp" else spec.encoder
         networks = Encoder(body, k, skip=True), Decoder((p,), self.plan.decoder_hidden)
         self.method = (FreeHybrid if spec.max_targets > 1 else Hybrid)(*networks, environments - 1)
@@ -107,8 +109,11 @@ class _Fitter:
         self, key: Array, state: train.State, method: Hybrid, plan: Plan, blocks: Any = 0
     ) -> Params:
         """Train by the `plan`, or else for so many `blocks`, which may be traced."""
-        given = key, state, train.Rows.stacked(self.seen), self.held, method, plan.hyper
-        return train.until_flat(*given, plan=plan.schedule, rows=plan.rows, blocks=blocks)[0]
+        keys = jax.random.split(key, max(repair(plan, 1).schedule.most, plan.schedule.most))
+        given = keys, state, train.Rows.stacked(self.seen), self.held, method, plan.hyper
+        return train.until_flat(
+            *given, plan=plan.schedule, rows=plan.rows, pace=plan.pace, blocks=blocks
+        )[0]
 
     def rules(self, seen: Moments, held: Array) -> Rules:
         """The latents asked for must come from somewhere, so the clearest interventions count."""
@@ -164,11 +169,14 @@ class _Fitter:
         start = number.clip(0) + (spec.max_targets > 1)
         linear = repair_model(self.seen[:, :_START_ROWS], spec.dimensions, start).parameters()
         started = overwrite(state.params, linear)
-        params = jax.tree.map(partial(jnp.where, start > 0), started, state.params)
-        mended = repair(self.plan, number.clip(1))
-        hyper = jax.tree.map(partial(jnp.where, number > 0), mended.hyper, self.plan.hyper)
+        params = jax.tree.map(
+            partial(jnp.where, start > 0), started, self.plan.pace.started(state.params)
+        )
+        mended = repair(self.usual_plan, number.clip(1))
+        both = ((plan.hyper, plan.pace) for plan in (mended, self.plan))
+        hyper, pace = jax.tree.map(partial(jnp.where, number > 0), *both)
         blocks = (number > 0) * (mended.steps // self.plan.schedule.length)
-        state, plan = state._replace(params=params), self.plan._replace(hyper=hyper)
+        state, plan = state._replace(params=params), self.plan._replace(hyper=hyper, pace=pace)
         return self.read(keys[1], self.train(keys[2], state, self.method, plan, blocks))
 
     def search(self, key: Array) -> _Attempt:

@@ -26,24 +26,6 @@ class Hyper(NamedTuple):
     centering_weight: Scalar = 0.1
 
 
-class Pace(NamedTuple):
-    """How a method likes its learning rate. It may have one as its attribute `pace`.
-
-    Attributes:
-        warm_up: The share of the steps in which the rate rises.
-        hold: The share after which it falls along a line. With 0 it falls along a cosine.
-        parts: Factors on Adam's rate, for entries of the parameters by their names.
-    """
-
-    warm_up: float = 0.05
-    hold: float = 0.0
-    parts: tuple[tuple[str, float], ...] = ()
-
-
-def pace_of(method: Any) -> Pace:
-    return getattr(method, "pace", Pace())
-
-
 class Method(Protocol):
     """A hashable object with pure functions. A frozen dataclass of Flax modules is one."""
 

@@ -8,14 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from crl_jax.methods.base import Hyper, Info, Pace, Params
+from crl_jax.methods.base import Hyper, Info, Params
 from crl_jax.nn.heads import FreeHead, RankOneHead
 from crl_jax.nn.modes import apply_module, init_module, training
 
 # Past this many interventions, each step contrasts a row with a draw of so many.
 _RIVALS = 128
-# The head must find its directions before the encoder can follow them.
-_OF_TABLES = Pace(warm_up=0.015, hold=2 / 7, parts=(("encoder", 0.55), ("head", 3.0)))
 
 
 def environment_losses(log_odds: Array) -> tuple[Array, Array]:
@@ -57,10 +55,6 @@ class Hybrid:
     @property
     def head(self) -> nn.Module:
         return RankOneHead(self.interventions)
-
-    @property
-    def pace(self) -> Pace:
-        return _OF_TABLES if self.smooth else Pace()
 
     def init(self, key: Array, batch: Array) -> Params:
         """Return parameters for batches shaped like `batch` (environments, rows, ...)."""
@@ -143,8 +137,6 @@ class Hybrid:
 @dataclass(frozen=True)
 class FreeHybrid(Hybrid):
     """Every environment is a Gaussian of its own, so an intervention may hit any nodes."""
-
-    pace = Pace()
 
     @property
     def head(self) -> nn.Module:

@@ -9,9 +9,6 @@ from jax import Array
 from crl_jax.nn.constants import Constants
 from crl_jax.nn.initializers import fan_in, uniform
 
-# A random linear map that starts small is soon outgrown.
-_FAINT = nn.initializers.variance_scaling(0.1, "fan_in", "uniform")
-
 
 class MLP(nn.Module):
     """SiLU layers, from (rows, ...) to (rows, widths[-1])."""
@@ -57,7 +54,7 @@ class Encoder(nn.Module):
         start = nn.initializers.zeros if self.skip else fan_in
         h = nn.Dense(self.latents, kernel_init=start, name="out")(features)
         if self.skip:
-            h += x @ self.param("skip", _FAINT, (x.shape[-1], self.latents))
+            h += x @ self.param("skip", fan_in, (x.shape[-1], self.latents))
         return h
 
 

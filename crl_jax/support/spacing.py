@@ -3,8 +3,9 @@
 from typing import Any, TypeVar
 
 import numpy as np
+from jax import Array
 
-_Rows = TypeVar("_Rows", np.ndarray, list[Any])
+_Rows = TypeVar("_Rows", np.ndarray, Array, list[Any])
 
 
 def spaced(rows: _Rows, most: int) -> _Rows:

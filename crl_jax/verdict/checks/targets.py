@@ -74,7 +74,9 @@ def lost_sign(case: Case) -> Iterator[Finding]:
     if boundary.encoded < _UNSTRETCHED:
         score = max(score, boundary.depth + 1.5 * boundary.moved)
     yield Finding(OK, None, {"tail_depth": score})
-    one_sided = boundary.depth < _SHALLOW and boundary.opposite > boundary.depth + _LOPSIDED
+    # Shifted environments end the pooled rows early in the model too.
+    shallow = boundary.depth < _SHALLOW * min(boundary.modelled, 1)
+    one_sided = shallow and boundary.opposite > boundary.depth + _LOPSIDED
     if score < _HINT and one_sided and boundary.encoded < _AS_MODELLED * boundary.modelled:
         where = (
             listed([case.names[boundary.latent]]) if boundary.latent >= 0 else "a context latent"
