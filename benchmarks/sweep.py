@@ -1,12 +1,9 @@
-"""Where a sweep's time goes, in the paper's setting. Run nothing else meanwhile."""
+"""Where a sweep's time goes, in one process and the paper's setting. Run nothing else."""
 
 import time
 from collections import Counter
 from typing import Any
 from unittest.mock import patch
-
-import jax
-import joblib
 
 from crl_jax.bench import batches
 from crl_jax.simulate import Design
@@ -20,7 +17,7 @@ from experiments.sweep.grid import GridRun
 
 def main() -> None:
     runs, clock = (
-        [GridRun({}, TableRun(Design(), Fit(), seed)) for seed in seeds(64)],
+        [GridRun({}, TableRun(Design(), Fit(), seed)) for seed in seeds(16)],
         Counter[str](),
     )
     in_batches, marks = batches._in_batches, [time.perf_counter()]
@@ -50,4 +47,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    launch(main, lambda: jax.config.update("jax_num_cpu_devices", joblib.cpu_count()))
+    launch(main)

@@ -24,6 +24,7 @@ from crl_jax.model.pure import Transform
 from crl_jax.recipes import Recipe, find_recipe
 from crl_jax.store import pickles
 from crl_jax.support.arguments import check_integer
+from crl_jax.support.threads import blas_threads
 
 if TYPE_CHECKING:
     import flax.linen as nn
@@ -152,8 +153,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             DivergenceError: If training diverged.
         """
         more = {"covariates": covariates, "size": size, "layer": layer}
-        task = prepare(X, y if env is None else env, self._arguments(), **more)
-        return self._adopt(run_alone(fit_steps(task)))
+        with blas_threads(X):
+            task = prepare(X, y if env is None else env, self._arguments(), **more)
+            return self._adopt(run_alone(fit_steps(task)))
 
     def fit_transform(self, X: Any, y: Any = None, **more: Any) -> Any:
         """Fit, and return the latents (rows, d) of the same rows. It takes what `fit` takes."""

@@ -13,9 +13,11 @@ from jax._src.array import ArrayImpl
 from crl_jax import CausalRepresentation, Config, bench
 from crl_jax.bench import batches
 from crl_jax.bench.program import program_of
-from crl_jax.fitting import scheduler
+from crl_jax.fitting import networks, scheduler
 from crl_jax.fitting.traced_verdict import Outcome
+from crl_jax.infer.plan import going_on
 from crl_jax.simulate import Design
+from crl_jax.verdict.evidence import Evidence
 from experiments.fits import Fit
 from experiments.runs import TableRun
 from experiments.sweep.compute import _steps
@@ -73,17 +75,21 @@ def test_a_program_makes_the_estimators_fit_and_sends_one_array_a_batch(monkeypa
 def test_a_run_that_lacks_steps_is_batched_again_as_the_estimator_trains_it_on(
     monkeypatch, trainings
 ):
-    monkeypatch.setattr("crl_jax.fitting.networks.may_lack_steps", lambda plan, _: True)
-    monkeypatch.setattr(batches, "may_lack_steps", lambda plan, _: plan.shares != (1, 1))
-    slow = Config(learning_rate=4e-4, max_repairs=1)
-    jobs = jobs_of([0], slow)
-    settle, plans = batches._settle, []
-    monkeypatch.setattr(batches, "_settle", lambda *a: plans.append(a[2]) or settle(*a))
-    (found,) = records(jobs)
-    assert len(plans) == 2 and not {run.plan for run in trainings[:1]} & set(plans[:1])
-    trainings.clear()
-    assert_alike(found, scheduler.run_alone(jobs_of([0], slow)[0].steps()))
-    assert [run.plan for run in trainings[:2]] == plans
+    """Any first training is made to look so, by a bound that only the second meets."""
+    for module in (batches, networks):
+        monkeypatch.setattr(module, "may_lack_steps", lambda plan, _: plan.shares != (1, 1))
+    seen = []
+
+    def suspect(found):
+        seen.append(found.total_misfit)
+        return found.total_misfit == pytest.approx(seen[0], rel=0.02)
+
+    monkeypatch.setattr(Evidence, "suspect", property(suspect))
+    slow = Config(learning_rate=2e-3)
+    (found,) = records(jobs_of([1], slow))
+    assert len(seen) > 1 and not trainings
+    assert_alike(found, scheduler.run_alone(jobs_of([1], slow)[0].steps()))
+    assert trainings[1].plan == going_on(trainings[0].plan) and len(trainings) == 2
 
 
 def test_a_run_that_is_handed_over_is_not_trained_again(monkeypatch, trainings):

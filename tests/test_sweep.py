@@ -10,7 +10,13 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from crl_jax import Config
+from crl_jax.simulate import Design
+from experiments.fits import Fit
 from experiments.results import Results
+from experiments.runs import TableRun
+from experiments.sweep import workers
+from experiments.sweep.grid import GridRun
 
 SWEEP = [
     "experiments.sweep",
@@ -265,3 +271,14 @@ def test_devices_that_share_the_rows_of_one_large_fit_make_the_fit_of_one(module
         assert ("P(None, 'runs')" in done.stderr.replace("PartitionSpec", "P")) == (count == 2)
         found.append(Results(out).records[0]["mcc"])
     assert found[0] > 0.9 and found[1] == pytest.approx(found[0], abs=1e-4)
+
+
+def test_a_process_for_each_core_makes_the_same_fits_and_hands_errors_on(reference):
+    config = Config(steps=400, max_repairs=0, learning_rate=0.01)
+    design = Design(d=3, dim_x=12, n=1000, mixing="linear")
+    fits = Fit(config=config), Fit(config=config, arguments={"normalize": "log"})
+    runs = [GridRun({}, TableRun(design, fit, 0)) for fit in fits]
+    (record,) = workers.in_processes(runs[:1], None, 1)
+    assert record["mcc"] == pytest.approx(stored(reference)[0.01, 0], abs=0.002)
+    with pytest.raises(ValueError, match="at least 0"):
+        list(workers.in_processes(runs[1:], None, 1))

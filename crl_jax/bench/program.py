@@ -29,6 +29,8 @@ _TROUBLES = (
 _FREE = {"control", "intervention", "mechanisms", "max_targets", "config", "random_state"}
 # Within these, the estimator's first candidate takes all rows and features, and each group alone.
 _FEWEST_ROWS, _MOST_LATENTS, _MOST_FEATURES, _MOST_VALUES = 400, 50, 512, 1 << 28
+# With more latents the checks' linear algebra takes threads too, and could block them all.
+_MOST_ON_A_CPU = 12
 
 
 @jax.tree_util.register_dataclass
@@ -92,7 +94,9 @@ def _is_plain(model: CausalRepresentation, design: Design) -> bool:
         and config.refine
         and not (config.callback or config.checkpoint_dir or config.device_bytes or config.weights)
         and all(getattr(design, name) == getattr(Design, name) for name in _TROUBLES)
-        and design.interventions == d <= _MOST_LATENTS
+        and design.interventions
+        == d
+        <= (_MOST_ON_A_CPU if jax.default_backend() == "cpu" else _MOST_LATENTS)
         and design.n >= _FEWEST_ROWS
         and design.dim_x <= _MOST_FEATURES
         and design.groups * design.n * design.dim_x <= _MOST_VALUES

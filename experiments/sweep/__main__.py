@@ -1,29 +1,32 @@
 """Run seeds × a grid in compiled batches. Run again, it goes on where it stopped."""
 
-import os
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
-import joblib
 from absl import flags
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from crl_jax.fitting.batching import host_memory
 from crl_jax.support.atomic import replacing, writable_folder
 from crl_jax.support.results import Record, markdown
 from experiments.launch import FLAGS, launch, seeds
 from experiments.results import METRICS, Results, metric_cells, verdict_cell
-from experiments.sweep import cluster
-from experiments.sweep.compute import compute, design_bytes
+from experiments.sweep import cluster, workers
+from experiments.sweep.compute import compute
 from experiments.sweep.grid import GridRun, digest, list_runs, parse_grid
 from experiments.sweep.team import Team
 
 flags.DEFINE_multi_string("grid", [], "NAME=VALUE,VALUE. Repeat it for more axes.")
 flags.DEFINE_integer("runs_per_device", None, "At a time. By default, by memory.", lower_bound=1)
-flags.DEFINE_integer("cpu_devices", None, "CPU devices. By default one per core.", lower_bound=1)
+flags.DEFINE_integer(
+    "cpu_devices",
+    None,
+    "Simulated devices in one process. By default each core has a process.",
+    lower_bound=1,
+)
 flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, or auto on a pod or under Slurm.")
 flags.DEFINE_integer("num_processes", None, "With --coordinator.")
 flags.DEFINE_integer("process_id", None, "With --coordinator.")
@@ -36,15 +39,12 @@ def _runs() -> list[GridRun]:
 
 def prepare() -> None:
     """Check every flag, and only then wait for other hosts."""
-    runs = _runs()
+    _runs()
     if not FLAGS.out:
         raise ValueError("A sweep needs --out, the folder for its results.")
     writable_folder(FLAGS.out)
-    largest = max(design_bytes(one.run.design) for one in runs)
-    # Unlike os.cpu_count, this knows of the affinity and of a container's quota.
-    fitting = min(joblib.cpu_count(), len(runs), max(host_memory() // 2 // largest, 1))
-    if FLAGS.cpu_devices or "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices or fitting)
+    if FLAGS.cpu_devices:
+        jax.config.update("jax_num_cpu_devices", FLAGS.cpu_devices)
     if FLAGS.coordinator:
         cluster.join(FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id, FLAGS.timeout)
     elif FLAGS.num_processes is not None or FLAGS.process_id is not None:
@@ -123,6 +123,13 @@ def _summarise(results: Results, runs: list[GridRun]) -> None:
     print(table)
 
 
+def _records(runs: list[GridRun]) -> Iterator[Record]:
+    one_cpu = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    if one_cpu and not FLAGS.cpu_devices and (count := workers.count_for(runs)) > 1:
+        return workers.in_processes(runs, FLAGS.runs_per_device, count)
+    return compute(runs, FLAGS.runs_per_device)
+
+
 def main() -> None:
     # On NFS a folder's lock holds on one host only, and a file's on all. It ends with its process.
     runs, team, lock = _runs(), Team(), FileLock(Path(FLAGS.out, "sweep.lock"))
@@ -133,7 +140,7 @@ def main() -> None:
             results.add(record)
             bar.update()
 
-        team.collect(compute(pending[team.number :: team.size], FLAGS.runs_per_device), write)
+        team.collect(_records(pending[team.number :: team.size]), write)
     if team.writes:
         _summarise(results, runs)
 

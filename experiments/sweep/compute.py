@@ -5,19 +5,13 @@ from functools import partial
 
 from crl_jax import DivergenceError
 from crl_jax.bench.batches import Job, run_jobs
-from crl_jax.fitting import batching
 from crl_jax.fitting.scheduler import Steps
-from crl_jax.simulate import Design
 from crl_jax.support.results import Record
 from experiments.results import METRICS
 from experiments.runs import TableRun, score
 from experiments.sweep.grid import GridRun
 
 _DIVERGED = {"diverged": True, "verdict": "failed", **dict.fromkeys(METRICS)}
-
-
-def design_bytes(design: Design) -> int:
-    return batching.run_bytes(design.groups * design.n, design.dim_x)
 
 
 def _steps(run: TableRun) -> Steps[Record]:
