@@ -37,7 +37,7 @@ def test_an_end_is_set_before_the_rate_falls_and_then_stays():
 
 
 def test_steps_that_are_given_are_taken():
-    assert first_plan(Config(), PAPER).schedule == SCHEDULE
+    assert first_plan(Config(), PAPER).schedule == (200, 10, 18)
     assert first_plan(Config(steps=1000), PAPER).schedule == (200, 5, 5)
 
 

@@ -161,7 +161,7 @@ def first_plan(config: Config, problem: Problem) -> Plan:
     weight = 14.0 * max(problem.latents / 10, 1) ** 0.33
     plan = make_plan(config, defaults | {"reconstruction_weight": weight}, {}, problem)
     # Only long trainings of many features are worth cutting short.
-    least = 1400 * max(100 / problem.shape[0], 1) ** 0.8 * max(problem.latents / 10, 1) ** 0.6
+    least = 2000 * max(100 / problem.shape[0], 1) ** 0.8 * max(problem.latents / 10, 1) ** 0.6
     return plan._replace(shares=(min(least / defaults["steps"], 1), 1.4), pace=QUICK)
 
 

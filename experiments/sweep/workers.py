@@ -1,4 +1,4 @@
-"""On a CPU, a process for each core. None waits for another, and Python's part is shared out too."""
+"""On a CPU, a process for each core. None waits for another, and they share Python's part."""
 
 import multiprocessing
 import os
