@@ -29,7 +29,7 @@ wheel: $(VENV)/.dev
 reproduce: $(VENV)/.base
 	$(BIN)/python -m experiments.reproduce
 
-# It needs CRL_JAX_DATA, and Linux.
+# It needs CRL_JAX_DATA, a checkout of the last release in RELEASE, and Linux.
 results: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.results
 

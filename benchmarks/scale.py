@@ -60,7 +60,11 @@ def main() -> None:
         for seed in seeds():
             with tempfile.TemporaryDirectory() as work:
                 for effort in map(float, FLAGS.effort):
-                    settings = world | {"method": FLAGS.method, "seed": seed, "effort": effort}
+                    settings: Record = world | {
+                        "method": FLAGS.method,
+                        "seed": seed,
+                        "effort": effort,
+                    }
                     results.get(settings, partial(_run, work, **settings))
 
     def key(record: Record) -> tuple:

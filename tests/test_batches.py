@@ -122,6 +122,7 @@ def test_the_bench_uses_the_program(trainings):
         ({}, {"method": "vae"}),
         ({}, {"n_restarts": 2}),
         ({}, {"n_latents": 2}),
+        ({}, {"max_targets": 0}),
         ({}, {"mechanisms": "nonlinear"}),
         ({}, {"required_edges": [(1, 2)]}),
         ({}, {"config": Config(callback=print)}),

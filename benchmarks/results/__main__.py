@@ -48,6 +48,8 @@ def _output(command: str, folder: Path, core: int | None = None) -> str:
 def main() -> None:
     if not os.environ.get("CRL_JAX_DATA"):
         raise ValueError("Set CRL_JAX_DATA to the folder of the real data: see docs/bench.md.")
+    if not os.environ.get("RELEASE"):
+        raise ValueError("Set RELEASE to a checkout of 09545e8, as `git worktree add` makes one.")
     # Figures of other code must not get onto the page.
     folder = writable_folder(Path(FLAGS.out, f"{library_digest()[:12]}-{FLAGS.first_seed}"))
     page, free = Path(__file__).with_name("page.md").read_text("utf-8"), SimpleQueue[int]()

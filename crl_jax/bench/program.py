@@ -15,6 +15,7 @@ from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.fitting.hooks import find_optimizer
+from crl_jax.fitting.prepare import check_arguments
 from crl_jax.fitting.traced import Start, TracedFit
 from crl_jax.infer.plan import Plan, Problem, first_plan
 from crl_jax.model.network import network_of
@@ -106,6 +107,11 @@ def _is_plain(model: CausalRepresentation, design: Design) -> bool:
 def program_of(model: Any, design: Design) -> tuple[Program, Plan] | None:
     """Return the program that makes the first candidate of `model`, and its plan, if one does."""
     if type(model) is not CausalRepresentation or not _is_plain(model, design):
+        return None
+    try:
+        check_arguments(model.get_params(deep=False))
+    except ValueError:
+        # The estimator raises it again, at that fit's turn.
         return None
     recipe, config, d, shape = (
         RECIPES["hybrid"],

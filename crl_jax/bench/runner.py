@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import jax
@@ -110,13 +111,14 @@ def _job(method: Any, draw: _Draw) -> Job:
 def _compute(jobs: list[Any], methods: Mapping[str, Any]) -> Iterator[Record]:
     """Yield a record as each of `jobs` ends. Each is a draw and its settings, then let go."""
     own, last = [_job(methods[settings["method"]], draw) for draw, settings in jobs], _clocks()
-    for done, (number, result, seconds) in enumerate(run_jobs(own), 1):
+    by_estimator = count(1)
+    for number, result, seconds in run_jobs(own):
         # Batched fits share the processor's time as they do the clock's.
         busy, passed = _clocks() - last
         times = {"seconds": seconds, "cpu_seconds": seconds * busy / passed}
         (draw, settings), jobs[number], own[number] = jobs[number], None, None  # type: ignore[call-overload]
         yield settings | _record(draw, result) | times
-        if done % _FITS_BETWEEN_CLEARINGS == 0:
+        if not isinstance(result, dict) and next(by_estimator) % _FITS_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()
         last = _clocks()
 

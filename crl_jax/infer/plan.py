@@ -81,8 +81,8 @@ def make_plan(
     if missing := {"steps", "batch_size", "learning_rate"} - values.keys():
         raise ValueError(f"The recipe's plan lacks {', '.join(sorted(missing))}.")
     for name, power in _EFFORT.items():
-        if name not in given and (problem.is_table or name != "hidden"):
-            values[name] = max(round(values[name] * (config.effort or 1) ** power), 1)
+        if config.effort and name not in given and (problem.is_table or name != "hidden"):
+            values[name] = max(round(values[name] * config.effort**power), 1)
     rows = max(round(values["batch_size"] / problem.environments), 1)
     if config.epochs:
         values["steps"] = math.ceil(config.epochs * problem.rows / (rows * problem.environments))
