@@ -73,7 +73,7 @@ class Schedule(NamedTuple):
     @classmethod
     def of(cls, steps: int, shares: tuple[float, float] = (1, 1)) -> "Schedule":
         """`shares` are the least and the most of `steps`."""
-        blocks = -(-steps // BLOCK_STEPS)
+        blocks = max(-(-steps // BLOCK_STEPS), 1)
         return cls(-(-steps // blocks), *(max(round(share * blocks), 1) for share in shares))
 
     def end(self, log: Info) -> Any:

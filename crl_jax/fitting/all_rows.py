@@ -70,7 +70,8 @@ def _unlike(task: Task, attempt: Attempt) -> np.ndarray | None:
     if task.n_latents or acting.sum() > len(found.origin):
         return None
     shifts, hits = unit(attempt.reading.moments.whitened().mean[1:]), found.target_matrix
-    fellows = (hits[:, None] == hits).all(-1) & acting & ~np.eye(len(hits), dtype=bool)
+    # Interventions on one set of latents may shift each by any amount.
+    fellows = (hits[:, None] == hits).all(-1) & (hits.sum(1) == 1) & ~np.eye(len(hits), dtype=bool)
     return (fellows & (shifts @ shifts.T < _ALIKE)).any(1)
 
 
