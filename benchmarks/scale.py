@@ -35,6 +35,8 @@ def _run(work: str, method: str, seed: int, d: int, n: int, mixing: str, effort:
 
 
 def _plot(path: Path, groups: dict[tuple, list[Record]]) -> None:
+    from matplotlib.ticker import LogFormatter
+
     from experiments.figures import saved
 
     with saved(path, (6, 3.6)) as figure:
@@ -49,8 +51,9 @@ def _plot(path: Path, groups: dict[tuple, list[Record]]) -> None:
                 axes.annotate(f"{effort:g}", tuple(point), (4, -11), textcoords="offset points")
         axes.set(xscale="log", xlabel="Seconds, with the effort beside each point", ylabel="MCC")
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
         axes.margins(0.08, 0.12)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right")
 
 
 def main() -> None:
