@@ -12,6 +12,7 @@ from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Environments
 from crl_jax.data.fences import Fences, repeated_value
 from crl_jax.data.source import Source
+from crl_jax.support.spacing import drawn
 
 _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 5000, 300, 2_000_000
 # Far values are a group's own where chance would gather them in no group. In the control or a
@@ -84,7 +85,7 @@ def _is_code(values: np.ndarray) -> bool:
 def _sample(source: Source) -> np.ndarray:
     n, p = source.shape
     size = min(max(_SAMPLE_VALUES // p, _FEWEST_ROWS), _SAMPLE_ROWS, n)
-    rows = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+    rows = drawn(np.arange(n), size)
     return np.concatenate(list(source.blocks(rows)))
 
 

@@ -143,7 +143,7 @@ class ReadOut:
     def linear(self, most: int | None = None) -> Found:
         """Read a linear Gaussian SCM. `most` replaces the reading's `max_targets`."""
         (moments, shares), rules = self.responders, self.rules(most if self.wide else 1)
-        found = self._linear(most, self._some)
+        found = self._linear(most)
         if len(self._some) == len(shares):
             return found
         given = found._replace(orderless=None), self._some, moments, self.error, rules
@@ -168,7 +168,8 @@ class ReadOut:
         turn = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
         return np.append(0, 1 + np.sort(order[np.argsort(turn, kind="stable")[:most]]))
 
-    def _linear(self, most: int | None, some: np.ndarray) -> Found:
+    def _linear(self, most: int | None) -> Found:
+        some = self._some
         (moments, shares), rules = self.responders, self.rules(most if self.wide else 1)
         rules = Rules(
             rules.limits[some], rules.founders[some], rules.parts[some][:, some], *rules[3:]
@@ -188,7 +189,7 @@ class ReadOut:
         # The paper's model has single targets already, but for its combinations.
         sets = found.interventions.hits.sum(1) > self.rules(1).limits[some]
         if self.wide and most is None and sets.any():
-            return _cheapest([found, self._linear(1, some)])
+            return _cheapest([found, self._linear(1)])
         return found
 
     def _rows(self, count: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
-import jax
 import numpy as np
 
 from crl_jax.discover.read_out import ReadOut
@@ -26,7 +25,7 @@ def _compile_read_out(k: int) -> None:
 def _prepare(task: Task, network: Network) -> None:
     if (k := network.architecture.latents) == task.interventions:
         _compile_read_out(k)
-    params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), network.parameter_shapes)
+    params = network.blank_parameters()
     h = network.encode(params, np.zeros((1, *task.shape), np.float32))
     network.decode(params, h)
     next(network.tangents(params, h))

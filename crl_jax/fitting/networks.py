@@ -44,10 +44,6 @@ def _repaired(task: Task, usual: Plan, repair: int) -> tuple[Plan, float]:
     return plan, plan.steps / max(usual.steps, 1)
 
 
-def _zeros(shapes: Params) -> Params:
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-
-
 def train(
     task: Task, k: int, count: int = 1, repair: int = 0, needed: bool = False
 ) -> Steps[list[Encoded]]:
@@ -100,7 +96,7 @@ def linear_map(task: Task, like: Encoded) -> Encoded | None:
     rows, h, residual = like.rebuilt
     if beside_a_plane(rows, residual, h.shape[1]):
         return None
-    params = _start(task, like.network, 1)(_zeros(like.trained.params))
+    params = _start(task, like.network, 1)(like.network.blank_parameters())
     return encode(task, like.network, like.trained._replace(params=params), like)
 
 
@@ -134,7 +130,7 @@ class WideRuns:
             self.diverged = True
             return None
         # Only training needs a head, so the model's stays blank.
-        params = trained.params | {"head": _zeros(network.parameter_shapes["head"])}
+        params = trained.params | {"head": network.blank_parameters()["head"]}
         return encode(self.task, network, trained._replace(params=params), self.first)
 
     def free(self, k: int, start: int, repair: int = 0) -> Steps[Encoded | None]:

@@ -168,13 +168,11 @@ class Task:
             network.check(recipe)
         return network, plan
 
-    def sample(self, feed: Feed, groups: list[np.ndarray], values: int) -> np.ndarray:
-        """Return (environments, rows, ...), equally many of each group: about `values` in all."""
-        rows = values // (len(groups) * int(np.prod(self.shape)))
-        return feed.sample(groups, min(max(rows, 32), max(map(len, groups))), [self.seed])
-
     def sample_training(self, values: int) -> np.ndarray:
-        return self.sample(self.feed, self.feed.train, values)
+        """Return (environments, rows, ...), equally many of each: about `values` in all."""
+        groups = self.feed.train
+        rows = values // (len(groups) * int(np.prod(self.shape)))
+        return self.feed.sample(groups, min(max(rows, 32), max(map(len, groups))), [self.seed])
 
     def rows_of(self, environment: int, n: int) -> np.ndarray:
         """Return `n` training rows of one environment, (n, ...)."""

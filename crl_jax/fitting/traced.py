@@ -26,7 +26,7 @@ from crl_jax.fitting.feed import picks
 from crl_jax.fitting.networks import beside_a_plane
 from crl_jax.fitting.trainer import held_out_rows
 from crl_jax.infer import goodness
-from crl_jax.infer.error import TANGENT_ROWS, signal_share
+from crl_jax.infer.error import TANGENT_ROWS, jacobians, signal_share
 from crl_jax.infer.found import Found
 from crl_jax.infer.linear import read_linear
 from crl_jax.infer.moments import Moments
@@ -115,10 +115,6 @@ class Measured(NamedTuple):
     boundary: fold.Boundary | None
 
 
-def _moments(h: Array) -> Moments:
-    return Moments.weighted(h, jnp.ones(h.shape[:2], h.dtype))
-
-
 @dataclass(frozen=True)
 class TracedFit:
     """What is static in a fit of `n` rows an environment, with a latent for each intervention.
@@ -163,7 +159,6 @@ class TracedFit:
         seen, held = Environments([], rows).split(self.fraction, np.random.default_rng(seed))
         blocks = range(1, self.schedule.most + 1)
         count = held_out_rows(held, self.network.architecture.shape)
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, "f4"), self.network.parameter_shapes)
         return Start(
             np.array([key_data(seed, goes_on), *(key_data(seed, goes_on, b) for b in blocks)]),
             np.hstack([seen, held]).astype(np.int32),
@@ -171,7 +166,7 @@ class TracedFit:
             jax.tree.map(np.float32, plan.hyper),
             jax.tree.map(np.float32, plan.pace),
             np.int32(goes_on * plan.schedule.most),
-            params or blank,
+            params or self.network.blank_parameters(),
         )
 
     def _train(self, start: Start, seen: Array, watched: Array) -> tuple[Params, Info]:
@@ -225,18 +220,19 @@ class TracedFit:
         method, (environments, n, p), k = self.network.method, ordered.shape, self.environments - 1
         encode, decode = partial(method.encode, params), partial(method.decode, params)
 
-        def tangents(h: Array) -> Array:
-            return jax.jacfwd(lambda move: decode(h + move))(jnp.zeros(k))
-
         def thinned(groups: Array, most: int) -> Array:
             return groups[:, :: -(-groups.shape[1] // most)]
 
         # An environment at a time, or the hidden layer would dominate the memory.
         h, each = jax.lax.map(encode, ordered), rebuilt_rows(environments, p)
-        held, seen, whole = h[:, -self.held :], _moments(h[:, : -self.held]), _moments(h)
+        held, seen, whole = (
+            h[:, -self.held :],
+            Moments.stacked(h[:, : -self.held]),
+            Moments.stacked(h),
+        )
         rows, some = (jnp.vstack(thinned(own[:, -self.held :], each)) for own in (ordered, h))
         residual, colouring = rows - decode(some), jnp.linalg.inv(whole.whitener())
-        signal = signal_share([tangents(spaced(some, TANGENT_ROWS)) @ colouring], residual)
+        signal = signal_share([jacobians(decode, spaced(some, TANGENT_ROWS)) @ colouring], residual)
         found = self._read(seen, colouring @ (jnp.eye(k) - signal) @ colouring)
         unmixing = found.standardised(seen, self.intervention != "perfect")[0]
         unmixing /= whole.transform(unmixing).cov[0].diagonal()[:, None] ** 0.5
@@ -246,7 +242,7 @@ class TracedFit:
         terms, noise = explain(terms, everyone)[1], explain(held, everyone)[1]
         probed, few = x[probed_rows(np.arange(len(x)), p)], spaced(x, unexplained.ROWS)
         probed -= probed.mean(0)
-        slopes = tangents(fold.some_rows(h)) @ jnp.linalg.inv(unmixing)
+        slopes = jacobians(decode, fold.some_rows(h)) @ jnp.linalg.inv(unmixing)
         moved = encode(rows + reliability.unseen_noise(residual)) - some
         return Measured(
             params,

@@ -4,11 +4,21 @@ It dominates the directions that barely move the features, and a latent does bet
 those less. This is the posterior mean of probabilistic PCA, on the decoder's tangents.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
 
 # So many rows' tangents are enough for their mean.
 TANGENT_ROWS = 500
+
+
+def jacobians(decode: Callable[[Array], Array], h: Array) -> Array:
+    """Return the Jacobian (rows, features, k) of `decode` at each row of `h` (rows, k)."""
+    # Rows do not interact, so moving all by one vector gives each row's own Jacobian.
+    return jax.jacfwd(lambda move: decode(h + move))(jnp.zeros(h.shape[1]))
 
 
 def signal_share(tangents: Iterable[Any], residual: Any) -> Any:

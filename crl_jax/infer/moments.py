@@ -39,6 +39,11 @@ class Moments(NamedTuple):
         centred = h - (mean := shares.mT @ h)
         return cls(size, mean[:, 0], (shares * centred).mT @ centred)
 
+    @classmethod
+    def stacked(cls, h: Any) -> "Moments":
+        """Summarise `h` (environments, rows, k), whose rows all count alike."""
+        return cls.weighted(h, h.__array_namespace__().ones(h.shape[:2], h.dtype))
+
     @property
     def _xp(self) -> Any:
         return self.cov.__array_namespace__()

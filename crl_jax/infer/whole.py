@@ -72,12 +72,8 @@ def _normalised(x: Array, normalize: str | None) -> Array:
     return jnp.log1p(x) if normalize else x
 
 
-def _moments(h: Array) -> Moments:
-    return Moments.weighted(h, jnp.ones(h.shape[:2], h.dtype))
-
-
 def _reordered(h: Array, start: Found) -> Found:
-    return reorder(h[:, :: -(-h[..., 0].size // ROWS)], _moments(h), start)[0]
+    return reorder(h[:, :: -(-h[..., 0].size // ROWS)], Moments.stacked(h), start)[0]
 
 
 class _Fitter:
@@ -118,7 +114,7 @@ class _Fitter:
     def rules(self, seen: Moments, held: Array) -> Rules:
         """The latents asked for must come from somewhere, so the clearest interventions count."""
         spec, (environments, n, k) = self.spec, held.shape
-        white = _moments(held).transform(seen.whitener(), seen.mean[0]).regularised()
+        white = Moments.stacked(held).transform(seen.whitener(), seen.mean[0]).regularised()
         freedom = k * (k + 3) / 2
         excess = ((2 * n * white.divergence() - freedom) / (2 * freedom) ** 0.5).at[0].set(-jnp.inf)
         needed = jnp.sort(excess)[-min(spec.latents, environments - 1)]
@@ -134,7 +130,7 @@ class _Fitter:
     def read(self, key: Array, params: Params, start: Found | None = None) -> _Attempt:
         """Read a linear SCM, or go on from `start` to a flexible one. Check it on held-out rows."""
         h, held = self.encode(params, self.seen), self.encode(params, self.held)
-        seen, (environments, _, k) = _moments(h), h.shape
+        seen, (environments, _, k) = Moments.stacked(h), h.shape
         some, decode = held.reshape(-1, k), partial(self.method.decode, params)
         residual, colouring = (
             self.held.reshape(len(some), -1) - decode(some),
@@ -218,7 +214,7 @@ class _Fitter:
         else:
             found = _reordered(h, found)
         setting, freedom = (
-            Setting.of(_moments(h), found),
+            Setting.of(Moments.stacked(h), found),
             Freedom.of(found, True),
         )
         method = Refining(usual.encoder, usual.decoder, usual.interventions)
@@ -245,7 +241,7 @@ def fit(key: Array, x: Array, spec: Spec) -> Fit:
     best = fitter.search(keys[0])
     if spec.mechanisms == "nonlinear":
         best = fitter.refine(keys[1], best)
-    found, whole = best.found, _moments(fitter.encode(best.params, x))
+    found, whole = best.found, Moments.stacked(fitter.encode(best.params, x))
     with jax.default_matmul_precision("highest"):
         unmixing, weights = found.standardised(whole, spec.intervention != "perfect")
     latents = found.numbering[:d]

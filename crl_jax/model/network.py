@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from crl_jax.infer.error import jacobians
 from crl_jax.methods.base import Params
 from crl_jax.methods.factors import OnFactors
 from crl_jax.nn.raw_rows import OnPairs
@@ -51,6 +52,9 @@ class Network:
     @single_precision()
     def parameter_shapes(self) -> Params:
         return jax.eval_shape(lambda: self.method.init(jax.random.key(0), self.example()))
+
+    def blank_parameters(self) -> Params:
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.parameter_shapes)
 
     @single_precision()
     def check(self, recipe: Recipe) -> None:
@@ -92,13 +96,11 @@ class Network:
 
     @cached_property
     def _jacobians(self) -> Callable[..., Iterator[np.ndarray]]:
-        def jacobians(params: Params, h: jax.Array) -> jax.Array:
-            # Rows do not interact, so moving all by one vector gives each row's own Jacobian.
-            decode = partial(self.method.decode, params)
-            return jax.jacfwd(lambda move: decode(h + move))(jnp.zeros(h.shape[1]))
+        def at(params: Params, h: jax.Array) -> jax.Array:
+            return jacobians(partial(self.method.decode, params), h)
 
         each = int(np.prod(self.architecture.shape)) * self.architecture.latents
-        return in_chunks(jacobians, min(max(_TANGENT_VALUES // each, 1), _TANGENT_ROWS))
+        return in_chunks(at, min(max(_TANGENT_VALUES // each, 1), _TANGENT_ROWS))
 
     def tangents(self, params: Params, h: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the decoder's Jacobian (features, k) at each row of `h` (rows, k)."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from crl_jax.observations.columns import Columns, Values
+from crl_jax.support.spacing import drawn
 from crl_jax.support.subspace import leading_axes
 
 MOST_FEATURES = 2000
@@ -52,7 +53,7 @@ def _seen_enough(columns: Columns, values: Values, n_rows: int, bursts: np.ndarr
 
     Among many rare features, some meet in a row by chance, and would pass for a factor.
     """
-    rows = np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _RARITY_ROWS), False))
+    rows = drawn(np.arange(n_rows), _RARITY_ROWS)
     seen = sum((block != 0).sum(0) for _, block in values(rows))[columns.kept]  # type: ignore[index]
     rare, room = np.flatnonzero(seen < _RARE * len(rows)), max(n_rows // _ROWS_PER_RARE, 10)
     if len(rare) > room:

@@ -8,6 +8,7 @@ from crl_jax.data.names import text
 from crl_jax.data.source import Source
 from crl_jax.model.generative import Model
 from crl_jax.report.drawing import png_url
+from crl_jax.support.spacing import drawn
 
 _TOP = 8
 _SAMPLE_VALUES, _SAMPLE_ROWS, _LONGEST_SIDE = 1 << 25, 20_000, 256
@@ -47,7 +48,7 @@ def mean_images(model: Model, source: Source, z: np.ndarray) -> list[dict[str, s
     """Return for each latent of `z` (rows, d) the mean image of its lowest and highest tenth."""
     observation = model.observation
     size = min(len(z), _SAMPLE_ROWS, max(_SAMPLE_VALUES // int(np.prod(observation.shape)), 200))
-    rows = np.sort(np.random.default_rng(0).choice(len(z), size, replace=False))
+    rows = drawn(np.arange(len(z)), size)
     x = np.concatenate([observation.scores(block) for block in source.blocks(rows)])
     step, found = -(-max(source.shape[1:3]) // _LONGEST_SIDE), []
     for latent in z[rows].T:
