@@ -106,6 +106,38 @@ def test_the_commands_never_ask_for_a_whole_matrix(name, in_blocks, tmp_path, mo
     assert (copy.obsm["z"] == z).all() and copy.raw.var_names[-1] == "g11"
 
 
+@pytest.mark.parametrize("name", ["plain.h5ad", "packed.h5ad"])
+def test_a_large_sparse_matrix_stays_in_its_file(name, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(600, 2)) + 3 * (np.arange(600)[:, None] % 3 == [1, 2])
+    x = sparse.csr_matrix((z @ rng.normal(size=(2, 6))).clip(-2) + 2, dtype=np.float32)
+    path = stored(cells_of(x, layers={"twice": 2 * x}), tmp_path / name)
+    flags = "fit", str(path), "--method=linear", "--features=g4,g1,g2", "--annotate"
+    assert cli.main([*flags, f"--out={tmp_path / 'whole'}"]) == 0
+    monkeypatch.setattr(dense, "MOST_IN_MEMORY", 0)
+    read = anndata.io.read_elem
+    monkeypatch.setattr(
+        anndata.io, "read_elem", lambda one: read(one) if "indptr" not in one else pytest.fail()
+    )
+    assert source_of(path).is_sparse
+    assert cli.main([*flags, f"--out={tmp_path / 'backed'}"]) == 0
+    monkeypatch.undo()
+    ours, theirs = (
+        anndata.read_h5ad(tmp_path / f"{n}/annotated.h5ad") for n in ("backed", "whole")
+    )
+    np.testing.assert_allclose(ours.obsm["X_crl"], theirs.obsm["X_crl"], atol=1e-4)
+    assert (x != ours.X).nnz == (ours.layers["twice"] != 2 * x).nnz == 0
+
+
+@pytest.mark.parametrize("part", ["indices", "indptr"])
+def test_a_sparse_matrix_that_points_outside_itself_is_named(part, in_blocks, tmp_path):
+    path = stored(cells_of(sparse.csr_matrix(np.ones((9, 4)))), tmp_path / "plain.h5ad")
+    with h5py.File(path, "r+") as file:
+        file["X"][part][5] = 1000
+    with pytest.raises(ValueError, match="plain.h5ad is truncated, damaged"):
+        source_of(path).read(0, 9)
+
+
 def test_a_damaged_chunk_is_named(in_blocks, tmp_path):
     path = stored(cells_of(np.random.default_rng(0).random((90, 4))), tmp_path / "packed.h5ad")
     with h5py.File(path, "r+") as file:

@@ -16,6 +16,7 @@ from scipy import sparse
 from crl_jax.data.containers import several_modalities
 from crl_jax.data.feature_types import Fitted, are_labels, measured
 from crl_jax.data.source import check_shape
+from crl_jax.io.backed import SparseRows, stays_in_file
 from crl_jax.io.dense import copy_columns, is_dense, read_dense
 from crl_jax.io.limits import check_bytes, check_cells
 from crl_jax.io.part import Part, Wanted, from_matrix, reading
@@ -78,7 +79,7 @@ class Cells(NamedTuple):
 
     Attributes:
         data: It has an empty sparse matrix for each of those `left`.
-        left: The keys of the dense matrices, which stay in the store at `path`.
+        left: The keys of the dense and the large matrices, which stay in the store at `path`.
     """
 
     data: anndata.AnnData
@@ -86,14 +87,21 @@ class Cells(NamedTuple):
     left: list[str]
 
 
+def _in_blocks(stored: Any) -> Any:
+    """Return what has the matrix's shape and type, if it is not to be read whole."""
+    if is_dense(stored):
+        return stored
+    return anndata.io.sparse_dataset(stored) if stays_in_file(stored) else None
+
+
 def _read_cells(path: Path, root: Any) -> Cells:
     left: list[str] = []
 
     def matrix(key: str) -> Any:
-        if not is_dense(root[key]):
+        if (stored := _in_blocks(root[key])) is None:
             return anndata.io.read_elem(root[key])
         left.append(key)
-        return sparse.csr_matrix(root[key].shape, dtype=np.float32)
+        return sparse.csr_matrix(stored.shape, dtype=np.float32)
 
     def elements(group: Any, *names: str) -> dict[str, Any]:
         return {name: anndata.io.read_elem(group[name]) for name in names if name in group}
@@ -108,10 +116,12 @@ def _read_cells(path: Path, root: Any) -> Cells:
     return Cells(anndata.AnnData(**found), path, left)
 
 
-def _dense_values(path: Path, key: str, columns: np.ndarray) -> Any:
+def _stored_values(path: Path, key: str, columns: np.ndarray) -> Any:
     with _reading(path):
         # The file stays open for as long as its rows can be asked for.
         stored = _open(path)[key]
+    if not is_dense(stored):
+        return SparseRows(stored, columns, partial(_reading, path))
     check_shape((stored.shape[0], len(columns)))
     check_cells(path, stored.shape[0], len(columns))
     return read_dense(stored, columns, partial(_reading, path))
@@ -138,8 +148,10 @@ def read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None) -> Part:
             remedy = f"With --layer, choose from {list(matrices)}." if matrices else "Add one."
             raise ValueError(f"{path} has {what}. {remedy}")
         x = root[key := matrices[layer]]
-        if in_blocks := is_dense(x) and not is_old:
-            check_shape(x.shape, to_pick_from=True)
+        with _reading(path):
+            stored = None if is_old else _in_blocks(x)
+        if in_blocks := stored is not None:
+            check_shape((x := stored).shape, to_pick_from=True)
         else:
             _check_size(path, x)
         with _reading(path):
@@ -174,7 +186,7 @@ def read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None) -> Part:
             places = dict(zip(genes, kept, strict=True))
             columns = np.array([places[name] for name in chosen])
         if in_blocks:
-            return _dense_values(path, key, columns)
+            return _stored_values(path, key, columns)
         return x if np.array_equal(columns, np.arange(len(names))) else x[:, columns]
 
     barcodes, cells = obs.index.astype(str).to_numpy(object), cells if wanted.whole else None
@@ -189,6 +201,10 @@ def write_annotated(path: Path, cells: Cells) -> None:
         for key in cells.left:
             stored = root[key]
             del file[key]
+            if not is_dense(stored):
+                with _reading(cells.path):
+                    file.copy(stored, key)
+                continue
             copy = file.create_dataset(key, stored.shape, stored.dtype)
             copy.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
             copy_columns(stored, np.arange(stored.shape[1]), copy, partial(_reading, cells.path))

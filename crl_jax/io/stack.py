@@ -16,7 +16,7 @@ class Stack:
     def __init__(self, arrays: list[Any], feature_names: list[str] | None) -> None:
         self._arrays, self.feature_names = arrays, feature_names
         self._starts = np.cumsum([0, *(array.shape[0] for array in arrays)])
-        self._sparse = all(map(sparse.issparse, arrays))
+        self._sparse = all(sparse.issparse(one) or hasattr(one, "to_memory") for one in arrays)
         self.shape = (int(self._starts[-1]), *arrays[0].shape[1:])
         self.dtype = np.result_type(*(array.dtype for array in arrays))
 
@@ -36,7 +36,7 @@ class Stack:
         if others:
             return self
         if self._sparse:
-            matrix = sparse.csr_array(first)
+            matrix = sparse.csr_array(first) if sparse.issparse(first) else first
             matrix.feature_names = names
             return matrix
         if names is None:
