@@ -41,6 +41,15 @@ def test_steps_that_are_given_are_taken():
     assert first_plan(Config(steps=1000), PAPER).schedule == (200, 5, 5)
 
 
+def test_an_accelerator_gets_more_rows_and_whole_tiles_for_a_large_fit_only():
+    large = Problem(21, 189_000, (200,), 20)
+    usual, filled = (first_plan(Config(), large._replace(accelerator=on)) for on in (False, True))
+    assert filled.schedule == usual.schedule and round(filled.rows / usual.rows) == 4
+    assert (filled.hidden, filled.decoder_hidden) == (256, 384)
+    assert first_plan(Config(hidden=100), large._replace(accelerator=True)).hidden == 100
+    assert first_plan(Config(), PAPER._replace(accelerator=True)) == first_plan(Config(), PAPER)
+
+
 def test_each_row_is_drawn_about_equally_often_whatever_the_blocks():
     class Counter:
         def init(self, key, batch):

@@ -104,7 +104,7 @@ def _in_batches(
     """Run the jobs whose numbers are in `queue`, and yield the records of those that are final."""
     # CPU devices share a pool of threads. Batched linear algebra blocks one until others have done
     # its parts, so as many devices as threads would wait for ever.
-    devices = 1 if jax.default_backend() == "cpu" else min(jax.local_device_count(), len(queue))
+    devices = min(jax.local_device_count(), len(queue)) if batching.on_accelerator() else 1
     each = each or batching.runs_per_device(len(queue), program.run_bytes, on_host=False)
     mesh, size = mesh_of(jax.local_devices()[:devices]), devices * each
     under_way, last = deque[tuple[list[tuple[int, Plan]], Row]](), time.perf_counter()

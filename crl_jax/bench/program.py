@@ -14,6 +14,7 @@ from crl_jax.bench.scores import wrong_targets
 from crl_jax.config import Config
 from crl_jax.data.environments import Environments
 from crl_jax.estimator import CausalRepresentation
+from crl_jax.fitting.batching import on_accelerator
 from crl_jax.fitting.hooks import find_optimizer
 from crl_jax.fitting.prepare import check_arguments
 from crl_jax.fitting.traced import Start, TracedFit
@@ -95,9 +96,7 @@ def _is_plain(model: CausalRepresentation, design: Design) -> bool:
         and config.refine
         and not (config.callback or config.checkpoint_dir or config.device_bytes or config.weights)
         and all(getattr(design, name) == getattr(Design, name) for name in _TROUBLES)
-        and design.interventions
-        == d
-        <= (_MOST_ON_A_CPU if jax.default_backend() == "cpu" else _MOST_LATENTS)
+        and design.interventions == d <= (_MOST_LATENTS if on_accelerator() else _MOST_ON_A_CPU)
         and design.n >= _FEWEST_ROWS
         and design.dim_x <= _MOST_FEATURES
         and design.groups * design.n * design.dim_x <= _MOST_VALUES
@@ -121,7 +120,7 @@ def program_of(model: Any, design: Design) -> tuple[Program, Plan] | None:
     )
     fraction = config.validation_fraction or recipe.held_out
     rows = (d + 1) * (design.n - Environments.held_rows(design.n, fraction))
-    plan = first_plan(config, Problem(d + 1, rows, shape, d))
+    plan = first_plan(config, Problem(d + 1, rows, shape, d, accelerator=on_accelerator()))
     sizes = Architecture(recipe.name, "mlp", shape, d, d, plan.hidden, plan.decoder_hidden)
     fit = TracedFit(
         network_of(recipe.build, sizes),

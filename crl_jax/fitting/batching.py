@@ -16,10 +16,14 @@ def host_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def device_memory() -> int | None:
     """Return the bytes that one accelerator has, or None on a CPU."""
     stats = jax.local_devices()[0].memory_stats() or {}
-    return None if jax.default_backend() == "cpu" else stats.get("bytes_limit")
+    return stats.get("bytes_limit") if on_accelerator() else None
 
 
 def resident_bytes() -> int:

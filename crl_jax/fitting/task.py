@@ -16,6 +16,7 @@ from crl_jax.data.environments import Environments, Label
 from crl_jax.data.fences import Fences
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.parts import Parts
+from crl_jax.fitting.batching import on_accelerator
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
@@ -157,6 +158,7 @@ class Task:
             latents,
             encoder,
             self.noise_level,
+            on_accelerator(),
         )
         if first and is_built_in(recipe) and recipe.plan is hybrid_defaults:
             plan = first_plan(self.config, problem)

@@ -27,6 +27,7 @@ class Problem(NamedTuple):
         latents: Dimensions of the representation, with the context latents.
         encoder: "mlp", "conv", "keypoint" or "custom".
         noise: The variance of each feature's noise, if they are the factors of a noisy table.
+        accelerator: It trains on a GPU or a TPU.
     """
 
     environments: int
@@ -35,6 +36,7 @@ class Problem(NamedTuple):
     latents: int
     encoder: str = "mlp"
     noise: float | None = None
+    accelerator: bool = False
 
     @property
     def is_table(self) -> bool:
@@ -108,6 +110,12 @@ def image_defaults(problem: Problem, keypoint_steps: int = 1400) -> dict[str, An
     }
 
 
+def _filling(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """An accelerator takes its steps one by one too, but has room for more rows and whole tiles."""
+    widths = {name: 128 * math.ceil(defaults[name] / 128) for name in _FALLBACK}
+    return widths | {"batch_size": 4 * defaults["batch_size"]}
+
+
 def hybrid_defaults(problem: Problem) -> dict[str, Any]:
     if not problem.is_table:
         return image_defaults(problem, keypoint_steps=1000)
@@ -134,7 +142,7 @@ def hybrid_defaults(problem: Problem) -> dict[str, Any]:
         "likelihood_weight": 0.4,
     }
     if problem.noise is None:
-        return defaults
+        return defaults | _filling(defaults) if problem.accelerator and size >= 2 else defaults
     # Factors are few and bend gently, and the likelihood says what their reconstruction is worth.
     return defaults | {
         "steps": 3000,
