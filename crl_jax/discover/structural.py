@@ -25,6 +25,10 @@ def _guess(model: tuple[SCM, Proposal], z: Any, e: Any, normal: Any) -> tuple[An
     return z, scm.noise(z, e), scm.node_log_prob(z, e).sum(-1) + weight
 
 
+def _guess_in(model: tuple[SCM, Proposal, Any], z: Any, normal: Any) -> tuple[Any, ...]:
+    return _guess(model[:2], z, model[2], normal)
+
+
 def _sample(scm: SCM, normal: Any) -> Any:
     return scm.sample(normal, 0)
 
@@ -141,8 +145,11 @@ class Structural:
         return (h - self.origin) @ self.unmixing.T
 
     def _guess(self, z: np.ndarray, e: Any, normal: Any = 0.0) -> tuple[np.ndarray, ...]:
-        rows = z, np.broadcast_to(e, len(z)), np.broadcast_to(normal, z.shape)
-        return _compiled(_guess)((self.scm, self.proposal), *rows)
+        model, normal = (self.scm, self.proposal), np.broadcast_to(normal, z.shape)
+        # In one environment, no row needs matrices of its own.
+        if len(some := np.unique(e)) == 1:
+            return _compiled(_guess_in)((*model, np.int32(some[0])), z, normal)
+        return _compiled(_guess)(model, z, e, normal)
 
     def log_odds(self, h: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """It is exact without error, and for a Gaussian. Otherwise it rests on one guess."""
