@@ -1,11 +1,13 @@
 """Many latents, in a representation with much error that its decoder understates."""
 
+import jax
 import numpy as np
 import pytest
 from worlds import mixed_latents
 
-from crl_jax import metrics
+from crl_jax import CausalRepresentation, metrics
 from crl_jax.discover import Moments, read_structure
+from crl_jax.simulate import Design, simulate
 
 
 def noisy_code(seed, **settings):
@@ -55,3 +57,9 @@ def test_very_many_interventions_are_read_from_some_and_all_get_their_targets():
     np.testing.assert_array_equal(found.target_matrix[:, ours], truth.target_matrix[:, true])
     scores = metrics.evaluate(z[0], latents, truth.adjacency, found.adjacency, found.scores, 8)
     assert scores["mcc"] > 0.98 and scores["shd"] <= 1
+
+
+def test_the_bends_of_many_latents_do_not_pass_for_noise():
+    data = simulate(jax.random.key(0), Design(d=30, dim_x=400, n=250, mixing="waves", n_test=1))
+    (run,) = next(CausalRepresentation(random_state=0)._fit_steps(*data.table()))
+    assert run.network.architecture.shape == (400,)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crl_jax.analysis import effects
+from crl_jax.analysis.factors import MOST_FACTORS
 from crl_jax.data.source import Source
 from crl_jax.discover.programmes import Programmes, read_programmes
 from crl_jax.discover.read_out import ReadOut
@@ -180,8 +181,9 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
     if task.has_own_networks and not final:
         return None
     factoring = factor(task)
-    # Among few features, the bends of a clean table pass for noise.
-    searches = final or _FEATURES_A_FACTOR * len(factoring.wide.loadings) <= task.shape[0]
+    # The bends of a clean table pass for noise where there is no room for them among the factors.
+    room = min(task.shape[0] / _FEATURES_A_FACTOR, MOST_FACTORS - 1)
+    searches = final or len(factoring.wide.loadings) <= room
     if not (searches or last_resort) and factoring.bent > STRAIGHT:
         return None
     groups, moments = factoring.linear.groups, factoring.moments
