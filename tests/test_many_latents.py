@@ -1,5 +1,7 @@
 """Many latents, in a representation with much error that its decoder understates."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from worlds import mixed_latents
 
 from crl_jax import CausalRepresentation, metrics
 from crl_jax.discover import Moments, read_structure
+from crl_jax.discover.crosstalk import split
 from crl_jax.simulate import Design, simulate
 
 
@@ -63,3 +66,14 @@ def test_the_bends_of_many_latents_do_not_pass_for_noise():
     data = simulate(jax.random.key(0), Design(d=30, dim_x=400, n=250, mixing="waves", n_test=1))
     (run,) = next(CausalRepresentation(random_state=0)._fit_steps(*data.table()))
     assert run.network.architecture.shape == (400,)
+
+
+def test_two_of_very_many_latents_that_were_taken_for_one_are_parted():
+    k = 45
+    white = Moments(
+        np.full(k + 1, 1e4), 2 * np.eye(k + 1, k, -1), np.tile(np.eye(k), (k + 1, 1, 1))
+    )
+    hits = np.eye(k + 1, k, -1, dtype=bool)
+    hits[2] = hits[1]
+    found = SimpleNamespace(origin=np.zeros(k), interventions=SimpleNamespace(hits=hits))
+    assert (split(white, found, 0).hits.sum(0) == 1).all()

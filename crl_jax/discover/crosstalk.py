@@ -70,7 +70,7 @@ def split(white: Moments, found: Found, latents: int) -> Starts | None:
         latents: How many were asked for, or 0.
     """
     hits, k = np.asarray(found.interventions.hits), len(found.origin)
-    if hits.sum(0).max() < 2 or hits.sum() > _MOST_MERGED:
+    if hits.sum(0).max() < 2 or hits.sum() > max(_MOST_MERGED, k):
         return None
     changes = Changes(Moments(*(part[white.size > 0] for part in white)).regularised())
     members = hits[1 : 1 + len(changes.chance)].T[hits.any(0)]
