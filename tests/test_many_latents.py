@@ -11,6 +11,7 @@ from crl_jax import CausalRepresentation, metrics
 from crl_jax.discover import Moments, read_structure
 from crl_jax.discover.crosstalk import split
 from crl_jax.simulate import Design, simulate
+from crl_jax.support.inverse import inverse_and_volume
 
 
 def noisy_code(seed, **settings):
@@ -77,3 +78,16 @@ def test_two_of_very_many_latents_that_were_taken_for_one_are_parted():
     hits[2] = hits[1]
     found = SimpleNamespace(origin=np.zeros(k), interventions=SimpleNamespace(hits=hits))
     assert (split(white, found, 0).hits.sum(0) == 1).all()
+
+
+@pytest.mark.parametrize("k", [3, 14])
+def test_inverses_and_their_gradients_are_those_of_jax(k):
+    a = np.eye(k) + np.random.default_rng(k).normal(0, 0.3 / k**0.5, (2, 3, k, k))
+
+    def slopes(both):
+        return jax.vmap(jax.value_and_grad(lambda a: sum((part**2).sum() for part in both(a))))
+
+    ours = jax.jit(slopes(inverse_and_volume))
+    theirs = jax.jit(slopes(lambda a: (jax.numpy.linalg.inv(a), jax.numpy.linalg.slogdet(a)[1])))
+    for one, other in zip(ours(a), theirs(a), strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-4)

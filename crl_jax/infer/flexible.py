@@ -25,6 +25,7 @@ from crl_jax.infer.likelihood import (
 from crl_jax.infer.linear import LEAST_VARIANCE
 from crl_jax.infer.moments import Moments, outer, unit
 from crl_jax.scm import SCM
+from crl_jax.support.inverse import inverse
 
 # All rounds but the last allow every edge along the order. The first two choose the hits anew.
 _ROUNDS = 4
@@ -102,7 +103,7 @@ def _needs(scm: SCM, z: Array, spared: Array, edges: Array) -> tuple[Array, Arra
     k, parents = z.shape[1], scm.from_parents(z)
     both = jnp.concatenate([z * edges.T[:, None], parents.T[..., None]], -1)
     cov = Moments.weighted(both, spared).cov + 1e-6 * jnp.eye(k + 1)
-    bent = 1 / jnp.linalg.inv(cov)[:, k, k]
+    bent = 1 / inverse(cov)[:, k, k]
     left = Moments.weighted((z - parents).T[..., None], spared).cov[:, 0, 0]
     fit = (spared * scm.node_log_prob(z).clip(_LEAST_LOG_PROB).T).sum(1) / spared.sum(1)
     return 0.5 * jnp.log1p(bent / left), fit + 0.5 * (jnp.log(2 * jnp.pi * left) + 1)

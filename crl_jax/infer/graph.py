@@ -9,6 +9,7 @@ from jax import Array
 
 from crl_jax.infer.hits import Rules
 from crl_jax.infer.moments import apply
+from crl_jax.support.inverse import inverse
 
 _PASSES, _RESAMPLES, _PRIOR_PAIRS = 4, 20, 3
 # Encoder error alone is significant in a large sample, so a score's error is at least the first.
@@ -117,7 +118,7 @@ def _covariances(grams: Array, parents: Array) -> Array:
     """Invert each of `grams` (k, k, k) among its `parents` (k, k). The rest is the identity."""
     grams = jnp.where(parents[:, :, None] & parents[:, None], grams, 0)
     ridge = jnp.where(parents, 1e-5 * grams.diagonal(0, 1, 2) + 1e-9, 1)
-    return jnp.linalg.inv(grams + jnp.eye(len(grams)) * ridge[:, None])
+    return inverse(grams + jnp.eye(len(grams)) * ridge[:, None])
 
 
 def find_edges(

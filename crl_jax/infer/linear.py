@@ -17,6 +17,7 @@ from crl_jax.infer.moments import Moments, outer
 from crl_jax.infer.starts import Starts
 from crl_jax.methods.contrastive import notears
 from crl_jax.scm import SCM, Interventions, moments
+from crl_jax.support.inverse import inverse, inverse_and_volume
 
 # Each round's edges: any, those along the order, or those that passed their test. With any, an edge
 # can turn round by degrees. Its penalty on cycles is none at first, so that they show.
@@ -78,14 +79,14 @@ def _model(point: _Point, hits: Array, mask: Array, white: Moments, error: Array
 
 def _cost(model: Moments, seen: Moments) -> Array:
     """Return the mean negative log-likelihood of a row, up to a constant."""
-    scatter = jnp.linalg.solve(model.cov, seen.cov + outer(seen.mean - model.mean))
-    each = jnp.linalg.slogdet(model.cov)[1] + jnp.trace(scatter, axis1=1, axis2=2)
+    precision, volume = inverse_and_volume(model.cov)
+    each = volume + (precision * (seen.cov + outer(seen.mean - model.mean))).sum((1, 2))
     return 0.5 * each @ seen.size / seen.size.sum()
 
 
 def _posterior(model: _Model, seen: Moments) -> tuple[Moments, Array, Array]:
     """Return the nodes' expected moments, the scores' precision, and the two's covariance."""
-    precision, ties = jnp.linalg.inv(model.scores.cov), model.nodes.cov @ model.mixing
+    precision, ties = inverse(model.scores.cov), model.nodes.cov @ model.mixing
     gain = ties @ precision
     mean = model.nodes.mean + (gain @ (seen.mean - model.scores.mean)[..., None])[..., 0]
     cov = model.nodes.cov + gain @ (seen.cov - model.scores.cov) @ gain.mT
@@ -239,7 +240,7 @@ def read_linear(
 
         def found(point: _Point, mask: Array) -> Found:
             model = _model(point, best.hits, mask, white, error)
-            unmixing = jnp.linalg.inv(model.mixing).T
+            unmixing = inverse(model.mixing).T
             own = jnp.exp(point.log_scale) * unmixing @ error @ unmixing.T
             return Found(
                 origin=seen.mean[0] + jnp.linalg.solve(whitener, point.origin),

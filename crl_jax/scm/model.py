@@ -8,6 +8,7 @@ from jax import Array
 
 from crl_jax.scm.curves import Curves
 from crl_jax.scm.laws import Laws
+from crl_jax.support.inverse import inverse
 
 # The times round a loop after which a gain of 0.8 leaves less than the rounding error.
 _LAPS = 80
@@ -172,7 +173,7 @@ def moments(scm: SCM, e: Environment = None) -> tuple[Array, Array]:
     if scm.curves is not None or scm.laws is not None:
         raise ValueError("Curved mechanisms have no moments in closed form. Use sample_latents.")
     own = scm.mechanisms(e)
-    effects = jnp.linalg.inv(jnp.eye(len(scm.mean)) - scm.adjacency * own.kept[..., None, :])
+    effects = inverse(jnp.eye(len(scm.mean)) - scm.adjacency * own.kept[..., None, :])
     with jax.default_matmul_precision("highest"):
         mean = (own.mean[..., None] * effects).sum(-2)
         return mean, (effects.mT * own.variance[..., None, :]) @ effects
