@@ -3,6 +3,7 @@
 The first fit pays for tracing and compilation. Set CRL_JAX_CACHE=off to see them cold.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -61,11 +62,16 @@ class Clock:
     def phase(self, name: str) -> Iterator[None]:
         start = time.time()
         yield
-        self.spans.append((start, time.time(), name))
+        self._add(start, time.time(), name)
+
+    def _add(self, *span: Any) -> None:
+        # What another thread prepares meanwhile shows as slower steps.
+        if threading.current_thread() is threading.main_thread():
+            self.spans.append(span)
 
     def on_event(self, event: str, start_time: float, end_time: float, **kwargs: Any) -> None:
         if name := _JAX_EVENTS.get(event.rpartition("/")[2]):
-            self.spans.append((start_time, end_time, name))
+            self._add(start_time, end_time, name)
 
     @contextmanager
     def watching(self) -> Iterator[None]:

@@ -53,7 +53,7 @@ def _plot(path: Path, groups: dict[tuple, list[Record]]) -> None:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
         axes.margins(0.08, 0.12)
-        axes.legend(frameon=False, loc="lower right")
+        axes.legend(frameon=False, loc="lower left")
 
 
 def main() -> None:
