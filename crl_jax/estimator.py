@@ -74,6 +74,10 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         target_matrix_: (interventions, d), true where an intervention hits a latent.
         effects_: A DataFrame with a row per intervention: `rows`, `effect` in standard deviations
             of the control, `q_value`, and the share of rows `responding`, NaN without a target.
+            Their 95% intervals are `low` to `high`, and `responding_low` to `responding_high`.
+        shifts_: A DataFrame, interventions by latents: the mean of its rows, with any escapers.
+        guides_: With `genes`, a DataFrame with a row per guide: its `gene`, that gene's `change`,
+            `low`, `high` and `q_value`, and its `agreement` with the gene's other guides.
         interactions_: With `separator`, a DataFrame with a row per combination: its `departure`
             from what its parts predict, a `q_value`, and the `latent` where it departs most.
         loadings_: A DataFrame, features by latents: a feature's mean change, after `normalize`,
@@ -133,6 +137,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         covariates: Any = None,
         size: Any = None,
         layer: str | None = None,
+        genes: Any = None,
     ) -> Self:
         """Fit to `X`: (rows, features), (rows, height, width, channels) or an AnnData.
 
@@ -147,12 +152,13 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
                 and the others are numeric.
             size: (rows,), each row's total count, when `X` holds only some of the genes.
             layer: Of an AnnData, or "raw".
+            genes: Maps each guide's label to its gene, or names such a column of `obs`.
 
         Raises:
             ValueError: For bad input.
             DivergenceError: If training diverged.
         """
-        more = {"covariates": covariates, "size": size, "layer": layer}
+        more = {"covariates": covariates, "size": size, "layer": layer, "genes": genes}
         with blas_threads(X):
             task = prepare(X, y if env is None else env, self._arguments(), **more)
             return self._adopt(run_alone(fit_steps(task)))
@@ -239,6 +245,18 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         return effects_table(self._model)
 
     @property
+    def shifts_(self) -> "pd.DataFrame":
+        from crl_jax.model.tables import shifts_table
+
+        return shifts_table(self._model)
+
+    @property
+    def guides_(self) -> "pd.DataFrame":
+        from crl_jax.model.tables import guides_table
+
+        return guides_table(self._model)
+
+    @property
     def interactions_(self) -> "pd.DataFrame":
         from crl_jax.model.tables import interactions_table
 
@@ -294,6 +312,35 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         wild row, a group that was set aside, or one that acts but has no target.
         """
         return self._model.latents_and_responses(self._given(X, env, covariates, size, layer))[1]
+
+    def differential(
+        self,
+        X: Any,
+        env: Any = None,
+        *,
+        covariates: Any = None,
+        size: Any = None,
+        layer: str | None = None,
+        by: Any = None,
+        replicates: Any = None,
+    ) -> "pd.DataFrame":
+        """Compare each intervention with the control, in each feature.
+
+        Args:
+            by: Compare within each of its levels, such as cell types. It is the name of a covariate
+                or of an `obs` column, or a value for each row.
+            replicates: Given likewise. Count those in which each change holds.
+
+        Returns:
+            A row for each `intervention` and `feature`: the `change`, its 95% interval from `low`
+            to `high`, and a `q_value`. A change of counts is the log2 fold change of their mean,
+            and any other is the difference of means after `normalize`. `by` adds `level`,
+            `q_differs` and `only_here`, and `replicates` adds `replicates` and `holds_in`.
+        """
+        from crl_jax.model.differential import differential_table
+
+        given = self._given(X, env, covariates, size, layer)
+        return differential_table(self._model, given, by, replicates)
 
     def annotate(
         self,

@@ -76,7 +76,17 @@ def test_the_tables_hold_the_screens_truth(fitted, screen, cells):
     assert responders["responded"].isna().tolist() == (cells.obs["guide"] == RARE).tolist()
 
     effects = pd.read_csv(out / "effects.csv", index_col="intervention")
-    assert list(effects) == ["rows", "effect", "q_value", "responding", "latent"]
+    assert list(effects) == [
+        "rows",
+        "effect",
+        "q_value",
+        "responding",
+        "latent",
+        "low",
+        "high",
+        "responding_low",
+        "responding_high",
+    ]
     assert effects.loc[f"'{RARE}"].dropna().to_dict() == {"rows": 5}
     for guide, target in screen.targets.items():
         row = effects.loc[guide]

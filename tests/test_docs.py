@@ -7,7 +7,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = ["", ".simulate", ".nn", ".methods", ".train", ".discover", ".parallel", ".metrics"]
-PUBLIC += [".recipes", ".bench", ".infer"]
+PUBLIC += [".recipes", ".bench", ".infer", ".plot"]
 
 
 def examples(page):

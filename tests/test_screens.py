@@ -53,7 +53,16 @@ def test_the_screen_is_recovered(depth, mcc, shd, auroc):
 
 def test_the_tables_agree_with_one_another(model, screen):
     effects, acts = model.effects_, [screen.targets[g] is not None for g in model.environments_]
-    assert list(effects) == ["rows", "effect", "q_value", "responding"]
+    assert list(effects) == [
+        "rows",
+        "effect",
+        "q_value",
+        "responding",
+        "low",
+        "high",
+        "responding_low",
+        "responding_high",
+    ]
     assert effects.rows.tolist() == [(screen.guide == guide).sum() for guide in effects.index]
     assert (effects.q_value < 0.05).tolist() == model.target_matrix_.any(1).tolist() == acts
     assert effects.effect[acts].min() > 1 > effects.effect.drop(effects.index[acts]).max()

@@ -25,7 +25,8 @@ def _effects(model: CausalRepresentation) -> pd.DataFrame:
     """Return a row per intervention, then one for each group that was set aside."""
     names, aside = model.latent_names_, model.diagnostics_.set_aside
     latent = ["" if j is None else names[j] for j in model.targets_.values()]
-    table = model.effects_.astype(float).assign(latent=latent)
+    table = model.effects_.astype(float)
+    table.insert(4, "latent", latent)
     table = table.reindex([*model.environments_, *aside])
     return table.assign(rows=[*model.effects_["rows"], *aside.values()]).reset_index()
 

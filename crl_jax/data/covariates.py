@@ -11,7 +11,7 @@ from crl_jax.data.names import as_pandas, spelled_as, text
 MAX_COLUMNS = 2000
 
 
-def _frame(covariates: Any, n_rows: int) -> Any:
+def frame_of(covariates: Any, n_rows: int) -> Any:
     import pandas as pd
 
     if isinstance(covariates, np.ndarray) and covariates.ndim > 2 or np.isscalar(covariates):
@@ -52,7 +52,7 @@ def _numbers(column: Any) -> np.ndarray:
     return values
 
 
-def _levels(column: Any) -> tuple[np.ndarray, list[str]]:
+def batches_of(column: Any) -> tuple[np.ndarray, list[str]]:
     """Return each row's code and the levels as text, so that 1, 1.0 and "1" are one batch."""
     codes, values = _complete(column).factorize()
     whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist())
@@ -76,14 +76,14 @@ class Covariates:
         if covariates is None or (isinstance(covariates, list | tuple) and not covariates):
             return None
         columns: list[dict[str, Any]] = []
-        for name, column in _frame(covariates, n_rows).items():
+        for name, column in frame_of(covariates, n_rows).items():
             if column.dtype.kind in "mMc":
                 raise ValueError(f"The covariate {name!r} holds {column.dtype}. Make it text.")
             if column.dtype.kind in "biuf":
                 values = _numbers(column)
                 columns.append({"name": name, "mean": values.mean(), "scale": values.std() or 1.0})
             else:
-                columns.append({"name": name, "levels": sorted(set(_levels(column)[1]))})
+                columns.append({"name": name, "levels": sorted(set(batches_of(column)[1]))})
         if len((found := cls(columns)).owners) > MAX_COLUMNS:
             widest = max(columns, key=lambda column: len(column.get("levels", ())))
             raise ValueError(
@@ -107,9 +107,9 @@ class Covariates:
         each = (column for column in self.columns for _ in column.get("levels", [0]))
         return np.array([(c.get("mean", 0.0), c.get("scale", 1.0)) for c in each], float).T
 
-    def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
-        """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
-        frame = {} if covariates is None else _frame(covariates, n_rows)
+    def spelled(self, covariates: Any, n_rows: int) -> list[Any]:
+        """Return the column of `covariates` for each of these, or refuse them."""
+        frame = {} if covariates is None else frame_of(covariates, n_rows)
         given, names = list(frame), spelled_as(frame, self.names)
         if names == list(map(str, range(len(given)))) and set(names).isdisjoint(given):
             # The covariates of the fit had no names, so these can only go by position.
@@ -119,14 +119,18 @@ class Covariates:
                 f"The model was fitted with the covariates {self.names}, and {missing[0]!r} is not "
                 "given. Pass them with covariates=."
             )
-        parts = [_encoded(c, frame[name]) for c, name in zip(self.columns, names, strict=True)]
-        return sparse.hstack(parts, format="csr")
+        return [frame[name] for name in names]
+
+    def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
+        """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
+        parts = map(_encoded, self.columns, self.spelled(covariates, n_rows))
+        return sparse.hstack(list(parts), format="csr")
 
 
 def _encoded(column: dict[str, Any], values: Any) -> sparse.csr_array:
     if "levels" not in column:
         return sparse.csr_array((_numbers(values)[:, None] - column["mean"]) / column["scale"])
-    codes, seen = _levels(values)
+    codes, seen = batches_of(values)
     places = {level: place for place, level in enumerate(column["levels"])}
     if unseen := [level for level in seen if level not in places]:
         raise ValueError(

@@ -15,6 +15,7 @@ from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.generative import Model
+from crl_jax.model.summary import Summary
 from crl_jax.model.treatment import treatment_of
 from crl_jax.verdict.finding import listed
 
@@ -52,12 +53,9 @@ def _extended(parts: Parts, task: Task, model: Model, moments: Moments) -> Model
     q_value = effects.q_values(chdtrc(white.mean.shape[1], shift))
     q_value[fitted] = summary.q_value
     structure = density.structure()
-    summary = summary._replace(
-        rows=task.environments.sizes[1:],
-        effect=effects.sizes(moments),
-        q_value=q_value,
-        responding=np.where(structure.targets >= 0, density.responding, np.nan),
-    )
+    guides = summary.guides and summary.guides.among(fitted)
+    more = {"rows": task.environments.sizes[1:], "q_value": q_value, "guides": guides}
+    summary = Summary.of(moments, structure, density.responding, **summary._asdict() | more)
     return replace(model, labels=task.labels, structure=structure, summary=summary)
 
 

@@ -1,7 +1,7 @@
 """How every feature of a table follows the latents, be it one that the model reads or not."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,28 @@ def _slopes(h: np.ndarray, design: Any, noisy: bool) -> np.ndarray:
     return h @ (vectors / values @ vectors.T) / len(h)
 
 
-def with_features(task: Task, model: Model, noisy: bool, worth: float) -> Model:
+class Sample(NamedTuple):
+    """Some sorted `rows`, each environment's places among them, and their representation `h`."""
+
+    rows: np.ndarray
+    groups: list[np.ndarray]
+    h: np.ndarray
+
+    @classmethod
+    def of(cls, task: Task, model: Model) -> "Sample":
+        share = _MOST_ROWS / task.environments.sizes.sum()
+        fewest = min(_FEWEST_EACH, 4 * _MOST_ROWS // len(task.environments.rows) + 1)
+        rng = np.random.default_rng(0)
+        drawn = [
+            np.sort(rng.permutation(own)[: max(int(share * len(own)), fewest)])
+            for own in task.environments.rows
+        ]
+        blocks = task.encoder_feed.stream(rows := np.sort(np.concatenate(drawn)))
+        h = np.concatenate([model.network.encode(model.params, x) for _, x in blocks])
+        return cls(rows, [np.searchsorted(rows, own) for own in drawn], h)
+
+
+def with_features(task: Task, model: Model, some: Sample, noisy: bool, worth: float) -> Model:
     """Give `model` its loadings, and let it decode the features that it does not read.
 
     Args:
@@ -76,24 +97,14 @@ def with_features(task: Task, model: Model, noisy: bool, worth: float) -> Model:
     """
     feed, structure, observation = task.feed, model.structure, model.observation
     assert isinstance(observation, Continuous) and model.summary is not None
-    share = _MOST_ROWS / task.environments.sizes.sum()
-    fewest = min(_FEWEST_EACH, 4 * _MOST_ROWS // len(task.environments.rows) + 1)
-    rng = np.random.default_rng(0)
-    drawn = [
-        np.sort(rng.permutation(own)[: max(int(share * len(own)), fewest)])
-        for own in task.environments.rows
-    ]
-    rows, d = np.sort(np.concatenate(drawn)), structure.d
-    groups = [np.searchsorted(rows, own) for own in drawn]
-    blocks = task.encoder_feed.stream(rows)
-    h = np.concatenate([model.network.encode(model.params, x) for _, x in blocks])
+    (rows, groups, h), d = some, structure.d
     design = None if feed.source.design is None else feed.source.design[rows]
     if model.has_programmes:
         weights = _of_programmes(structure, h, design, groups)
     else:
         weights = _of_causes(structure, h, design)
 
-    in_control = np.isin(rows, drawn[0]) / len(drawn[0])
+    in_control = np.isin(rows, rows[groups[0]]) / len(groups[0])
     plain = np.column_stack([np.full(len(rows), 1 / len(rows)), weights**2])
     linear = np.column_stack([plain, in_control, weights, _slopes(h.astype(float), design, noisy)])
     # A large offset would cost a column its digits. Counts have none, and may be sparse.
@@ -113,8 +124,8 @@ def with_features(task: Task, model: Model, noisy: bool, worth: float) -> Model:
     unread = np.flatnonzero((observation.columns.scale == 0) & (found.spread > 0))
     if not (unread.size and model.network.decodes):
         return model
-    some = h[groups[0]].mean(0) + np.vstack([np.zeros(h.shape[1]), np.diag(h.std(0))])
-    decoded = model.inputs_of(some).astype(float)
+    probes = h[groups[0]].mean(0) + np.vstack([np.zeros(h.shape[1]), np.diag(h.std(0))])
+    decoded = model.inputs_of(probes).astype(float)
     reader = np.linalg.pinv(decoded[1:] - decoded[0], rcond=1e-4) * h.std(0)
     offset = (control[:, 0] + origin)[unread] - decoded[0] @ reader @ slopes[unread].T
     columns = replace(

@@ -14,6 +14,7 @@ from crl_jax.data.cleaning import clean
 from crl_jax.data.confounding import confounding_warnings
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Environments, control_labels, index_environments
+from crl_jax.data.genes import genes_of
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import KnownEdges
 from crl_jax.data.leaks import leak_warnings
@@ -174,7 +175,7 @@ def _encoder(given: Any, feed: Feed) -> str | nn.Module:
     return as_linen(given, feed.observation, np.concatenate([x for _, x in blocks]))
 
 
-def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
+def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **more: Any) -> Task:
     """Check everything that can be checked before training, and split and scale the rows.
 
     Args:
@@ -184,6 +185,11 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
     given, config = Given(X, env, **more), arguments["config"] or Config()
     source, control = given.source(), arguments["control"]
     environments = index_environments(given.labels(), control, source.shape[0])
+    if genes is not None and source.is_images:
+        raise ValueError("genes needs a table, and X holds images. Leave it out.")
+    genes = genes_of(
+        genes, given, [*environments.labels[1:], *environments.controls], source.shape[0]
+    )
     if source.size is not None and arguments["normalize"] != "counts":
         raise ValueError("size is each row's total count, so it needs normalize='counts'.")
     raw = isinstance(arguments["encoder"], Pretrained)
@@ -258,6 +264,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], **more: Any) -> Task:
         parts=parts if parts and parts.combined.any() else None,
         budget=Budget.of(config),
         hooks=Hooks(config),
+        genes=genes,
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
     found = *of_outliers(anomalies), *of_duplicates(anomalies), *of_control(checked, pooled)

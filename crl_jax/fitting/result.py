@@ -11,8 +11,10 @@ from crl_jax.discover.given import resampled_stability
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.all_rows import with_all_rows
 from crl_jax.fitting.attempt import Attempt
-from crl_jax.fitting.features import with_features
+from crl_jax.fitting.features import Sample, with_features
+from crl_jax.fitting.guides import lone_features, with_guides
 from crl_jax.fitting.known import constrained
+from crl_jax.fitting.levels import confined
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.infer.moments import Moments
@@ -24,6 +26,7 @@ from crl_jax.model.reach import Reach, find_reach
 from crl_jax.model.summary import Summary, name_latents
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.checks.graph import of_known_edges
+from crl_jax.verdict.diagnostics import Diagnostics
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 from crl_jax.verdict.finding import Case, Dispute
 from crl_jax.verdict.judge import judge
@@ -106,6 +109,7 @@ def names_of(task: Task, structure: Structure, moments: Moments) -> list[str]:
     if task.parts:
         labels, hits = task.parts.names, task.parts.own_hits(hits)
         strength = strength[task.parts.alone]
+    labels = [(task.genes or {}).get(label, label) for label in labels]
     # One that hits several latents names none of them.
     return name_latents(
         labels, np.where(hits.sum(1) == 1, hits.argmax(1), -1), structure.d, strength
@@ -155,8 +159,28 @@ def case_of(
     )
 
 
+def _diagnostics(case: Case, result: Result) -> Diagnostics:
+    values = [] if result.reliability is None else result.reliability.tolist()
+    reliability = dict(zip(case.names, values, strict=False))
+    return replace(judge(case), reliability=reliability, model=result.choice)
+
+
+def _of_table(task: Task, model: Model, case: Case, result: Result) -> Model:
+    """Add the loadings, and what they and the covariates say of the latents."""
+    some, noisy = Sample.of(task, model), result.network.architecture.encoder == "factors"
+    model = with_features(task, model, some, noisy, float(np.median(result.worth)))
+    names, lone = list(case.names), lone_features(model) if noisy else {}
+    for j, feature in lone.items():
+        if task.genes and names[j] == feature:
+            names[j] = f"{feature} transcript"
+    case = replace(case, names=names, lone=lone, confined=confined(task, model, some))
+    assert model.summary is not None
+    summary = model.summary._replace(names=names)
+    return replace(model, summary=summary, diagnostics=_diagnostics(case, result))
+
+
 def assemble(task: Task, result: Result) -> Model:
-    structure, feed = result.structure, task.feed
+    (result, guides), structure, feed = with_guides(task, result), result.structure, task.feed
     if not result.evidence.active.any():
         structure = structure.without_effects()
     structure, disputes = constrained(task, structure, result.attempt)
@@ -164,16 +188,17 @@ def assemble(task: Task, result: Result) -> Model:
         warnings.warn(str(finding.reason), stacklevel=1)
     assert structure.stability is not None
     case = case_of(task, result, structure, disputes)
-    summary = Summary(
+    case = replace(case, guides=guides and (guides.gene, guides.agreement))
+    summary = Summary.of(
+        result.moments,
+        structure,
+        result.shares,
         rows=task.environments.sizes[1:],
-        effect=effects.sizes(result.moments),
+        guides=guides,
         q_value=effects.q_values(result.p_values),
-        responding=np.where(structure.targets >= 0, result.shares, np.nan),
         loadings=None,
         names=list(case.names),
     )
-    values = [] if result.reliability is None else result.reliability.tolist()
-    reliability = dict(zip(summary.names, values, strict=False))
     model = Model(
         arguments=task.arguments,
         labels=task.labels,
@@ -185,7 +210,7 @@ def assemble(task: Task, result: Result) -> Model:
         reach=result.reach,
         features=feed.source.names,
         stability=structure.stability,
-        diagnostics=replace(judge(case), reliability=reliability, model=result.choice),
+        diagnostics=_diagnostics(case, result),
         history=result.trained.history,
         adjustment=feed.adjustment,
         summary=summary,
@@ -194,8 +219,7 @@ def assemble(task: Task, result: Result) -> Model:
         extent=_extent(task, result),
     )
     if task.is_table:
-        noisy = result.network.architecture.encoder == "factors"
-        model = with_features(task, model, noisy, float(np.median(result.worth)))
+        model = _of_table(task, model, case, result)
     if not result.network.decodes:
         return model
 

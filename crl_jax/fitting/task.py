@@ -50,6 +50,7 @@ class Task:
         budget, hooks: Shared by the tasks that are made of this one.
         noise: (environments, features, features), if the features are a noisy table's factors.
         bent: Then, the share of their signal that lies in bends.
+        genes: That of each guide, if the user gave them.
     """
 
     arguments: dict[str, Any]
@@ -73,6 +74,7 @@ class Task:
     hooks: Hooks
     noise: np.ndarray | None = None
     bent: float = 0.0
+    genes: dict[Label, str] | None = None
 
     @property
     def labels(self) -> list[Label]:

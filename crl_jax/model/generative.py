@@ -90,10 +90,9 @@ class Model:
             return list(self.summary.names)
         return name_latents(self.labels[1:], self.structure.targets, self.structure.d)
 
-    def source(self, given: Given) -> Source:
-        """Return the checked rows, with their sizes and their encoded covariates."""
-        given = given.with_keys(self.keys)
-        source = given.source(self.features)
+    def rows(self, given: Given) -> Source:
+        """Return the checked rows, with their sizes."""
+        source = given.with_keys(self.keys).source(self.features)
         if source.shape[1:] != self.observation.raw_shape:
             raise ValueError(
                 f"X has rows of the shape {source.shape[1:]}, but the model was fitted on "
@@ -103,6 +102,11 @@ class Model:
             self.summary and self.observation.normalize == "counts"
         ):
             raise ValueError("The model was fitted without size, so leave it out here too.")
+        return source
+
+    def source(self, given: Given) -> Source:
+        """Return `rows` with their encoded covariates."""
+        source = self.rows(given := given.with_keys(self.keys))
         if self.adjustment:
             source.design = self.adjustment.covariates.design(given.frame(), source.shape[0])
         elif Covariates.fit(given.frame(), source.shape[0]):

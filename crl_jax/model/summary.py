@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from crl_jax.analysis.effects import q_values
+from crl_jax.analysis.effects import q_values, sizes
+from crl_jax.analysis.intervals import intervals
 from crl_jax.data.environments import Label
+from crl_jax.discover.structure import Structure
+from crl_jax.infer.moments import Moments
 
 _MOST_MEMBERS, _LONGEST_NAME = 3, 48
 _LEVEL = 0.05
@@ -33,6 +36,28 @@ class Loadings(NamedTuple):
         return cls(values, np.apply_along_axis(q_values, 0, p_values) < _LEVEL, spread)
 
 
+class Guides(NamedTuple):
+    """Each intervention's gene, or "". The arrays are (interventions,), and NaN where unknown.
+
+    Attributes:
+        change, low, high, q_value: Of that gene, as `differential` has them.
+        agreement: The cosine of its shift with that of the gene's other guides that act.
+    """
+
+    gene: list[str]
+    change: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    q_value: np.ndarray
+    agreement: np.ndarray
+
+    def among(self, own: np.ndarray) -> "Guides":
+        """Put these at the true places of `own`. The other interventions have no gene."""
+        genes, values = np.full(len(own), "", object), np.full((5, len(own)), np.nan)
+        genes[own], values[:, own] = self.gene, self[1:]
+        return Guides(genes.tolist(), *values)
+
+
 class Summary(NamedTuple):
     """The first four are (interventions,).
 
@@ -41,6 +66,8 @@ class Summary(NamedTuple):
         responding: The share of the rows that respond. It is NaN without a target.
         loadings: None for images.
         names: Of the latents.
+        intervals: (interventions, 4), the ends for `effect` and for `responding`.
+        shifts: (interventions, d), of the latents' means. Earlier releases stored neither.
     """
 
     rows: np.ndarray
@@ -49,6 +76,20 @@ class Summary(NamedTuple):
     responding: np.ndarray
     loadings: Loadings | None
     names: list[str]
+    intervals: np.ndarray | None = None
+    shifts: np.ndarray | None = None
+    guides: Guides | None = None
+
+    @classmethod
+    def of(
+        cls, moments: Moments, structure: Structure, shares: np.ndarray, **more: Any
+    ) -> "Summary":
+        """Measure what follows from the `moments` of the representation."""
+        effect, shares = sizes(moments), np.where(structure.targets >= 0, shares, np.nan)
+        shifts = (moments.mean[1:] - moments.mean[0]) @ structure.unmixing[: structure.d].T
+        more |= {"effect": effect, "responding": shares, "shifts": shifts}
+        more["intervals"] = intervals(moments, effect, shares)
+        return cls(**more)
 
     @property
     def unplaced(self) -> np.ndarray:
@@ -56,12 +97,14 @@ class Summary(NamedTuple):
         return np.isnan(self.responding) & (self.q_value < _LEVEL)
 
     def record(self) -> dict[str, Any]:
-        return self._asdict() | {"loadings": self.loadings and self.loadings._asdict()}
+        parts = {"loadings": self.loadings, "guides": self.guides}
+        return self._asdict() | {name: part and part._asdict() for name, part in parts.items()}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Summary":
         return cls(**record)._replace(
-            loadings=record["loadings"] and Loadings(**record["loadings"])
+            loadings=record["loadings"] and Loadings(**record["loadings"]),
+            guides=(guides := record.get("guides")) and Guides(**guides),
         )
 
 
@@ -72,6 +115,9 @@ def name_latents(
     names: list[str] = []
     for j in range(d):
         own = np.flatnonzero(targets == j).tolist()
+        # Guides of one gene count once, as the strongest of them.
+        ranked = own if strength is None else sorted(own, key=lambda e: strength[e])
+        own = sorted({labels[e]: e for e in ranked}.values())
         name = "+".join(str(labels[e]) for e in own)
         if (
             strength is not None

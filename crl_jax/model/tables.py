@@ -19,10 +19,29 @@ def _summary(model: Model, name: str) -> Summary:
     return model.summary
 
 
+def _interventions(model: Model) -> pd.Index:
+    return pd.Index(model.labels[1:], name="intervention")
+
+
 def effects_table(model: Model) -> pd.DataFrame:
     found = _summary(model, "effects_")
     columns = {name: getattr(found, name) for name in ("rows", "effect", "q_value", "responding")}
-    return pd.DataFrame(columns, pd.Index(model.labels[1:], name="intervention"))
+    if found.intervals is not None:
+        names = "low", "high", "responding_low", "responding_high"
+        columns |= dict(zip(names, found.intervals.T, strict=True))
+    return pd.DataFrame(columns, _interventions(model))
+
+
+def shifts_table(model: Model) -> pd.DataFrame:
+    if (shifts := _summary(model, "shifts_").shifts) is None:
+        raise AttributeError("This model was stored without shifts_. Fit it again to get them.")
+    return pd.DataFrame(shifts, _interventions(model), model.latent_names(), copy=True)
+
+
+def guides_table(model: Model) -> pd.DataFrame:
+    if (guides := _summary(model, "guides_").guides) is None:
+        raise AttributeError("Only a model that was fitted with genes= has guides_.")
+    return pd.DataFrame(guides._asdict(), _interventions(model)).query("gene != ''")
 
 
 def loadings_table(model: Model) -> pd.DataFrame:

@@ -61,6 +61,9 @@ class Case(Generic[Found]):
             interventions share. A latent that lost its sign can pass for either.
         edges: (d, d), true at each edge of the graph.
         context: How many latents there are that no intervention hits.
+        guides: Each intervention's gene, and its agreement with that gene's other guides.
+        lone: By latent, the one feature that is nearly all of its programme.
+        confined: By label, a covariate, the levels where it acts, and those where it does not.
     """
 
     evidence: Found
@@ -87,6 +90,9 @@ class Case(Generic[Found]):
     may_hide_a_fold: bool = False
     edges: np.ndarray | None = None
     context: int = 0
+    guides: tuple[Sequence[str], np.ndarray] | None = None
+    lone: Mapping[int, str] = field(default_factory=dict)
+    confined: Mapping[Label, tuple[str, tuple, tuple]] = field(default_factory=dict)
 
     def name(self, chosen: np.ndarray) -> str:
         """List a few of the `chosen`, a mask of the environments or of the interventions alone."""

@@ -17,6 +17,7 @@ OF_THE_DATA = (
     effects.set_aside,
     graph.known_edges,
     effects.responders,
+    targets.guides,
     effects.control,
 )
 # These mean nothing unless some intervention has an effect.
@@ -48,7 +49,7 @@ OF_THE_FIT = (
     graph.context,
 )
 # In their place, for latents without a graph.
-OF_PROGRAMMES = (targets.programmes, graph.context)
+OF_PROGRAMMES = (targets.programmes, targets.lone_features, graph.context)
 _GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {

@@ -116,7 +116,18 @@ def set_aside(case: Case) -> Iterator[Finding]:
 
 def responders(case: Case) -> Iterator[Finding]:
     """Did all rows respond to their intervention?"""
-    if case.responding is not None and (some := case.responding % 1 > 0).any():
+    for name, seen, absent in dict.fromkeys(case.confined.values()):
+        labels = [label for label, own in case.confined.items() if own == (name, seen, absent)]
+        yield Finding(
+            OK,
+            f"The effect of {listed(labels)} holds where {name!r} is {listed(seen)}, and not where "
+            f"it is {listed(absent)}. Rows of the latter count as not responding. To compare the "
+            f"features in each, pass by={name!r} to differential.",
+        )
+    if case.responding is None:
+        return
+    explained = np.array([label in case.confined for label in case.labels[1:]])
+    if (some := (case.responding % 1 > 0) & ~explained).any():
         yield Finding(
             OK,
             f"About {1 - case.responding[some].mean():.0%} of the rows of {case.name(some)} do not "

@@ -267,3 +267,29 @@ def programmes(case: Case[NoisyEvidence]) -> Iterator[Finding]:
     if not found.active.all():
         yield Finding(OK, f"No effect was found for {case.name(~found.active)}.")
     yield from of_factors(case, found.reliability)
+
+
+def guides(case: Case) -> Iterator[Finding]:
+    """Do the guides of each gene agree?"""
+    if case.guides is None or np.isnan(agreement := case.guides[1]).all():
+        return
+    genes = np.array(case.guides[0])
+    count, unlike = len(set(genes[np.isfinite(agreement)])), sorted(set(genes[agreement < ALIKE]))
+    said = f"Of {count} gene{'s' * (count > 1)} with several guides that act, "
+    if unlike:
+        said += (
+            f"those of {listed(list(map(str, unlike)))} shift the data in different ways. One of "
+        )
+        said += "them may hit another gene too."
+    yield Finding(OK, said if unlike else f"{said}all have guides that agree.")
+
+
+def lone_features(case: Case) -> Iterator[Finding]:
+    """Is a programme more than one feature?"""
+    if names := [case.names[j] for j in case.lone]:
+        yield Finding(
+            OK,
+            f"A single feature stands out in each of {listed(names)}: "
+            f"{listed(list(case.lone.values()))}. Where that is a guide's own gene, the latent is "
+            "only its transcript, and no programme.",
+        )

@@ -1,0 +1,88 @@
+"""What a map from guide to gene adds: the effect on the own gene, and whether guides agree."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from crl_jax.analysis import differential, effects
+from crl_jax.data.names import text
+from crl_jax.fitting.task import Task
+from crl_jax.infer.moments import Moments
+from crl_jax.model.differential import comparer
+from crl_jax.model.generative import Model
+from crl_jax.model.summary import Guides
+from crl_jax.verdict.evidence import NoisyEvidence
+
+# The part of a test's level that goes to the guide's own gene.
+_OWN_SHARE = 0.2
+# The share of a programme's squared change that one feature must hold, to be all of it.
+_ALONE = 0.8
+# In standard errors, the squared length from which a shift has a direction to compare.
+_POINTED = 5.0
+
+
+def _own_genes(task: Task, genes: list[str]) -> np.ndarray:
+    """Return (3, interventions), as a `Contrast` has them. A gene that is no feature gets NaN."""
+    feed, found = task.feed, np.full((3, len(genes)), np.nan)
+    places = {text(name): j for j, name in reversed(list(enumerate(feed.source.names or ())))}
+    if not (known := [e for e, gene in enumerate(genes) if gene and gene in places]):
+        return found
+    columns, own = np.unique([places[genes[e]] for e in known], return_inverse=True)
+    owners = feed.adjustment.covariates.owners if feed.adjustment else []
+    read, kind = comparer(feed.observation, feed.source, owners)
+
+    def some(rows: np.ndarray) -> Iterator[Any]:
+        return ((at, x[:, columns], *more) for at, x, *more in read(rows))
+
+    shape = feed.source.shape[0], len(columns)
+    each = differential.contrasts(some, kind, task.environments, feed.source.design, shape)
+    found[:, known] = np.array(each)[:, known, own]
+    return found
+
+
+def _agreement(moments: Moments, genes: np.ndarray, acts: np.ndarray) -> np.ndarray:
+    """Return (interventions,): the cosine of each shift with that of its gene's other guides."""
+    (n0, n), shifts = np.split(moments.size, [1]), moments.whitened().mean[1:]
+    k, found = shifts.shape[1], np.full(len(genes), np.nan)
+    for e in np.flatnonzero(acts & (genes != "")).tolist():
+        if (others := acts & (genes == genes[e]) & (np.arange(len(genes)) != e)).any():
+            both = np.array([shifts[e], n[others] @ shifts[others] / n[others].sum()])
+            # Error lengthens each shift, and all share the control's.
+            errors = k * (1 / n0 + np.diag(1 / np.array([n[e], n[others].sum()])))
+            products = both @ both.T - errors
+            if (products.diagonal() > _POINTED * (2 / k) ** 0.5 * errors.diagonal()).all():
+                found[e] = np.clip(products[0, 1] / np.sqrt(products.diagonal().prod()), -1, 1)
+    return found
+
+
+def with_guides(task: Task, result: Any) -> tuple[Any, Guides | None]:
+    """Return the `Result` in which a change of a guide's own gene counts as an effect too."""
+    if task.genes is None:
+        return result, None
+    genes = [task.genes.get(label, "") for label in task.labels[1:]]
+    change, error, z = _own_genes(task, genes)
+    own, reach = 2 * ndtr(-np.abs(z)), differential.REACH * error
+    acts = effects.q_values(result.p_values) < differential.LEVEL
+    agreement = _agreement(result.moments, np.array(genes), acts)
+    found = Guides(
+        genes, change, change - reach, change + reach, differential.rates(own), agreement
+    )
+    either = np.minimum(result.p_values / (1 - _OWN_SHARE), own / _OWN_SHARE).clip(max=1)
+    result = replace(result, p_values=np.where(np.isnan(own), result.p_values, either))
+    if isinstance(result.evidence, NoisyEvidence):
+        active = effects.q_values(result.p_values) < differential.LEVEL
+        result = replace(result, evidence=replace(result.evidence, active=active))
+    return result, found
+
+
+def lone_features(model: Model) -> dict[int, str]:
+    """Return the programmes that change little but one feature, each with that one's name."""
+    found = model.summary and model.summary.loadings
+    if not (found and model.features and model.has_programmes):
+        return {}
+    squares = (found.values * found.clear / found.spread.clip(1e-30)[:, None]) ** 2
+    alone = np.flatnonzero(squares.max(0) > _ALONE * squares.sum(0)).tolist()
+    return {j: text(model.features[squares[:, j].argmax()]) for j in alone}

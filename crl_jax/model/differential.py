@@ -1,0 +1,140 @@
+"""The table of each intervention's change in each feature."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from crl_jax.analysis import differential
+from crl_jax.analysis.contrasts import Contrast, Differences, Ratios
+from crl_jax.data.cleaning import clean
+from crl_jax.data.covariates import Covariates, batches_of, frame_of
+from crl_jax.data.environments import Environments, control_labels, index_environments
+from crl_jax.data.given import Given
+from crl_jax.data.names import as_index
+from crl_jax.data.source import Source
+from crl_jax.model.generative import Model
+from crl_jax.observations.continuous import Continuous
+from crl_jax.observations.counts import Counts
+
+MAX_PAIRS, _MOST_LEVELS = 100_000_000, 100
+# Of an intervention, and of the control, in one level of a covariate.
+_FEWEST_ROWS = 10
+
+
+def comparer(observation: Any, source: Source, owners: list[str]) -> tuple[Any, Any]:
+    """Return the `read` and the `kind` of `differential.contrasts`."""
+    if not isinstance(observation, Counts):
+        return partial(observation.values, source), Differences
+    if source.size is None:
+        observation.warn_without_size()
+    return partial(observation.sizing.blocks, source), partial(Ratios, owners=owners)
+
+
+class _Comparison:
+    """The rows, cleaned as at a fit. Their batches and labels may be new to the model."""
+
+    def __init__(self, model: Model, given: Given) -> None:
+        if not isinstance(observation := model.observation, Continuous):
+            raise ValueError("differential compares the features of a table, and not images.")
+        self.given = given = given.with_keys(model.keys)
+        source = model.rows(given)
+        (self.n, self.p), control = source.shape, model.arguments["control"]
+        if (labels := given.labels()) is None:
+            raise ValueError("Each row's environment is needed: pass env=.")
+        if len(pooled := control_labels(control)) > 1:
+            present = set(pd.unique(np.asarray(labels, object).ravel()))
+            control = [label for label in pooled if label in present] or control
+        environments = index_environments(labels, control, n := self.n)
+        self.frame, self.design, owners = given.frame(), None, []
+        if model.adjustment:
+            model.adjustment.covariates.spelled(self.frame, n)
+        if covariates := Covariates.fit(self.frame, n):
+            self.design, owners = covariates.design(self.frame, n), covariates.owners
+        self.check_size(len(environments.rows) - 1)
+        self.environments, fences, _ = clean(source, environments, observation.normalize, True)
+        source = fences.around(source) if fences else source
+        self._comparer = comparer(observation, source, owners)
+
+    def check_size(self, groups: int) -> None:
+        if groups * self.p > MAX_PAIRS:
+            raise ValueError(
+                f"The table would have {groups * self.p:,} rows, past the limit of {MAX_PAIRS:,}. "
+                "Pass the control and some of the interventions at a time."
+            )
+
+    def of(self, environments: Environments) -> Contrast:
+        return differential.contrasts(*self._comparer, environments, self.design, (self.n, self.p))
+
+    def levels(self, key: Any, argument: str) -> tuple[np.ndarray, list[str]]:
+        """Return each row's level and their names. `key` is a covariate, a column or values."""
+        n = self.n
+        if isinstance(key, str) and self.frame is not None and key in frame_of(self.frame, n):
+            column = frame_of(self.frame, n)[key]
+        elif isinstance(key, str) and not self.given.is_annotated:
+            raise ValueError(f"{argument}={key!r} is no covariate. Pass a value for each row.")
+        elif (frame := frame_of(self.given._replace(covariates=key).frame(), n)).shape[1] == 1:
+            column = frame.iloc[:, 0]
+        else:
+            raise ValueError(f"{argument} takes one column, not {frame.shape[1]}.")
+        codes, values = batches_of(column)
+        names, places = np.unique(values, return_inverse=True)
+        if not 1 < len(names) <= _MOST_LEVELS:
+            raise ValueError(f"{argument} needs 2 to {_MOST_LEVELS} levels, not {len(names):,}.")
+        self.check_size(len(names) * (len(self.environments.rows) - 1))
+        return places[codes], names.tolist()
+
+    def within(self, chosen: np.ndarray) -> Contrast:
+        """Compare the `chosen` (rows,) alone. A group with too few of them gets NaN."""
+        rows = [own[chosen[own]] for own in self.environments.rows]
+        enough = np.array([len(own) >= _FEWEST_ROWS for own in rows])
+        found = np.full((3, len(rows) - 1, self.p), np.nan)
+        if enough[0] and enough[1:].any():
+            kept = [own for own, ok in zip(rows, enough, strict=True) if ok]
+            found[:, enough[1:]] = self.of(self.environments.with_rows(kept))
+        return Contrast(*found)
+
+
+def _stacked(parts: Any) -> Contrast:
+    return Contrast(*np.stack(list(parts), 1))
+
+
+def differential_table(model: Model, given: Given, by: Any, replicates: Any) -> pd.DataFrame:
+    """Return what `CausalRepresentation.differential` does."""
+    rows = _Comparison(model, given)
+    features = as_index(model.features).to_flat_index() if model.features else range(rows.p)
+    axes: dict[str, Any] = {"intervention": rows.environments.labels[1:], "feature": features}
+    masks = np.ones((1, rows.n), bool)
+    if by is not None:
+        codes, names = rows.levels(by, "by")
+        masks, axes = codes == np.arange(len(names))[:, None], {"level": names} | axes
+    codes, names = (
+        (np.zeros(0), []) if replicates is None else rows.levels(replicates, "replicates")
+    )
+
+    found = _stacked(map(rows.within, masks))
+    reach, q = differential.REACH * found.error, differential.q_values(found)
+    columns = {"change": found.change, "low": found.change - reach, "high": found.change + reach}
+    columns["q_value"] = q
+    if by is not None:
+        differs = np.broadcast_to(differential.unlike(found), q.shape)
+        columns |= {"q_differs": differs, "only_here": differential.alone(found, q, differs[0])}
+    if names:
+        each = _stacked(
+            _stacked(rows.within(mask & (codes == j)) for mask in masks) for j in range(len(names))
+        )
+        columns["replicates"] = np.isfinite(each.z).sum(0)
+        columns["holds_in"] = differential.holding(found, each)
+
+    places = np.indices([len(values) for values in axes.values()], np.int32)
+    leading = {
+        name: pd.Index(values).take(place.ravel())
+        for (name, values), place in zip(axes.items(), places, strict=True)
+    }
+    order = ["intervention", "feature", *["level"] * (by is not None)]
+    table = {name: leading[name] for name in order}
+    frame = pd.DataFrame(table | {name: values.ravel() for name, values in columns.items()})
+    counts = isinstance(model.observation, Counts)
+    frame.attrs["change"] = "Log2 fold change" if counts else "Difference of means"
+    return frame
