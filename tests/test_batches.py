@@ -86,10 +86,13 @@ def test_a_run_that_lacks_steps_is_batched_again_as_the_estimator_trains_it_on(
 
     monkeypatch.setattr(Evidence, "suspect", property(suspect))
     slow = Config(learning_rate=2e-3)
+    settle, plans = batches._settle, []
+    monkeypatch.setattr(batches, "_settle", lambda *a: plans.append(a[2]) or settle(*a))
     (found,) = records(jobs_of([1], slow))
-    assert len(seen) > 1 and not trainings
+    assert len(plans) == 2 and len(seen) > 1 and not trainings
     assert_alike(found, scheduler.run_alone(jobs_of([1], slow)[0].steps()))
     assert trainings[1].plan == going_on(trainings[0].plan) and len(trainings) == 2
+    assert [run.plan for run in trainings] == plans
 
 
 def test_a_run_that_is_handed_over_is_not_trained_again(monkeypatch, trainings):
