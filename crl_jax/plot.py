@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from crl_jax.analysis.differential import LEVEL
+from crl_jax.analysis.effects import LEVEL
 from crl_jax.data.environments import Label
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.report import plots

@@ -10,15 +10,17 @@ from scipy.stats import false_discovery_control
 
 from crl_jax.analysis.contrasts import Blocks, Contrast, Differences, Ratios
 from crl_jax.analysis.dependence import inflation
+from crl_jax.analysis.effects import LEVEL
 from crl_jax.data.environments import Environments
 from crl_jax.data.within import Within, add_by_code, codes_of
 
-LEVEL = 0.05
+# Of a group that is compared: a label of the control, or an environment in one level.
+FEWEST_ROWS = 10
 # Half of a 95% interval, in standard errors.
 REACH = float(ndtri(0.975))
 # The interventions are taken in blocks of so many pairs with a feature.
 _BLOCK_PAIRS = 1 << 21
-_MIXTURES, _FEWEST_LABELS, _LABEL_ROWS = 8, 3, 10
+_MIXTURES, _FEWEST_LABELS = 8, 3
 
 
 def contrasts(
@@ -64,7 +66,7 @@ def contrasts(
     share = len(groups[0]) / (len(groups[0]) + environments.sizes[1:, None])
     wider = share * dependent[1:] + (1 - share) * dependent[0]
     # Labels that do nothing may still differ by more than their rows' scatter says.
-    if (labels := labels[:, labels[0, :, 0] >= _LABEL_ROWS]).shape[1] >= _FEWEST_LABELS:
+    if (labels := labels[:, labels[0, :, 0] >= FEWEST_ROWS]).shape[1] >= _FEWEST_LABELS:
         z = model.compare(labels, control - labels, 0.0).z
         each = (z**2).sum(1) / (z != 0).sum(1).clip(1) / dependent[0]
         wider = wider * max(np.minimum(each, 3 * np.median(each)).mean(), 1)

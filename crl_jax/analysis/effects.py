@@ -18,6 +18,8 @@ from crl_jax.data.environments import Environments
 from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
 from crl_jax.infer.moments import Moments
 
+# The q-value below which a change counts as found.
+LEVEL = 0.05
 _BUNDLES, _SPLITS = 512, 1000
 _SPREAD_DIMENSIONS = 8
 # The share by which the model of counting noise may be off.

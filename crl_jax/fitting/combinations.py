@@ -19,7 +19,7 @@ from crl_jax.model.summary import Summary
 from crl_jax.model.treatment import treatment_of
 from crl_jax.verdict.finding import listed
 
-_DRAWS, _LEVEL = 20_000, 0.05
+_DRAWS = 20_000
 # In the control's standard deviations, what a sound model misses of a combination's mean: this
 # much, and this share of its length.
 _USUAL_ERROR, _USUAL_SHARE = 0.1, 0.05
@@ -102,7 +102,7 @@ def _departure(
 def _note(found: Combinations, names: list[str]) -> str:
     if not (tested := int(np.isfinite(found.q_value).sum())):
         return "No combination could be compared with its parts, which were not seen apart from it."
-    departs = [e for e in np.argsort(-found.departure) if found.q_value[e] < _LEVEL]
+    departs = [e for e in np.argsort(-found.departure) if found.q_value[e] < effects.LEVEL]
     if not departs:
         return f"Of {tested} combinations tested, none departs from what its parts predict."
     return (

@@ -11,9 +11,9 @@ from crl_jax.analysis import differential, effects
 from crl_jax.data.names import text
 from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
-from crl_jax.model.differential import comparer
 from crl_jax.model.generative import Model
 from crl_jax.model.summary import Guides
+from crl_jax.observations.comparison import comparer
 from crl_jax.verdict.evidence import NoisyEvidence
 
 # The part of a test's level that goes to the guide's own gene.
@@ -65,7 +65,7 @@ def with_guides(task: Task, result: Any) -> tuple[Any, Guides | None]:
     genes = [task.genes.get(label, "") for label in task.labels[1:]]
     change, error, z = _own_genes(task, genes)
     own, reach = 2 * ndtr(-np.abs(z)), differential.REACH * error
-    acts = effects.q_values(result.p_values) < differential.LEVEL
+    acts = effects.q_values(result.p_values) < effects.LEVEL
     agreement = _agreement(result.moments, np.array(genes), acts)
     found = Guides(
         genes, change, change - reach, change + reach, differential.rates(own), agreement
@@ -73,7 +73,7 @@ def with_guides(task: Task, result: Any) -> tuple[Any, Guides | None]:
     either = np.minimum(result.p_values / (1 - _OWN_SHARE), own / _OWN_SHARE).clip(max=1)
     result = replace(result, p_values=np.where(np.isnan(own), result.p_values, either))
     if isinstance(result.evidence, NoisyEvidence):
-        active = effects.q_values(result.p_values) < differential.LEVEL
+        active = effects.q_values(result.p_values) < effects.LEVEL
         result = replace(result, evidence=replace(result.evidence, active=active))
     return result, found
 

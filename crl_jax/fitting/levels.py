@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from crl_jax.analysis.differential import REACH
+from crl_jax.analysis.differential import FEWEST_ROWS, REACH
 from crl_jax.data.environments import Label
 from crl_jax.fitting.features import Sample
 from crl_jax.fitting.task import Task
 from crl_jax.model.generative import Model
 
-_FEWEST_ROWS = 10
 # In standard errors, a shift that is seen. One that is absent is surely under this share of it.
 _SEEN, _ABSENT = 4.0, 0.3
 
 
 def _means(z: np.ndarray, member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the means (levels,) of `z` (rows,) and their variances, NaN with too few rows."""
-    n = np.where((n := member.sum(0)) >= _FEWEST_ROWS, n, np.nan)
+    n = np.where((n := member.sum(0)) >= FEWEST_ROWS, n, np.nan)
     mean = z @ member / n
     return mean, (z**2 @ member / n - mean**2).clip(1e-12) / (n - 1)
 

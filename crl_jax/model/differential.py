@@ -1,35 +1,23 @@
 """The table of each intervention's change in each feature."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from crl_jax.analysis import differential
-from crl_jax.analysis.contrasts import Contrast, Differences, Ratios
+from crl_jax.analysis.contrasts import Contrast
 from crl_jax.data.cleaning import clean
 from crl_jax.data.covariates import Covariates, batches_of, frame_of
 from crl_jax.data.environments import Environments, control_labels, index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.names import as_index
-from crl_jax.data.source import Source
 from crl_jax.model.generative import Model
+from crl_jax.observations.comparison import comparer
 from crl_jax.observations.continuous import Continuous
 from crl_jax.observations.counts import Counts
 
 MAX_PAIRS, _MOST_LEVELS = 100_000_000, 100
-# Of an intervention, and of the control, in one level of a covariate.
-_FEWEST_ROWS = 10
-
-
-def comparer(observation: Any, source: Source, owners: list[str]) -> tuple[Any, Any]:
-    """Return the `read` and the `kind` of `differential.contrasts`."""
-    if not isinstance(observation, Counts):
-        return partial(observation.values, source), Differences
-    if source.size is None:
-        observation.warn_without_size()
-    return partial(observation.sizing.blocks, source), partial(Ratios, owners=owners)
 
 
 class _Comparison:
@@ -88,7 +76,7 @@ class _Comparison:
     def within(self, chosen: np.ndarray) -> Contrast:
         """Compare the `chosen` (rows,) alone. A group with too few of them gets NaN."""
         rows = [own[chosen[own]] for own in self.environments.rows]
-        enough = np.array([len(own) >= _FEWEST_ROWS for own in rows])
+        enough = np.array([len(own) >= differential.FEWEST_ROWS for own in rows])
         found = np.full((3, len(rows) - 1, self.p), np.nan)
         if enough[0] and enough[1:].any():
             kept = [own for own, ok in zip(rows, enough, strict=True) if ok]

@@ -91,8 +91,8 @@ class Model:
         return name_latents(self.labels[1:], self.structure.targets, self.structure.d)
 
     def rows(self, given: Given) -> Source:
-        """Return the checked rows, with their sizes."""
-        source = given.with_keys(self.keys).source(self.features)
+        """Return the checked rows, with their sizes. `given` has the keys of the fit already."""
+        source = given.source(self.features)
         if source.shape[1:] != self.observation.raw_shape:
             raise ValueError(
                 f"X has rows of the shape {source.shape[1:]}, but the model was fitted on "

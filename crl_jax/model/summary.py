@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from crl_jax.analysis.effects import q_values, sizes
+from crl_jax.analysis.effects import LEVEL, q_values, sizes
 from crl_jax.analysis.intervals import intervals
 from crl_jax.data.environments import Label
 from crl_jax.discover.structure import Structure
 from crl_jax.infer.moments import Moments
 
 _MOST_MEMBERS, _LONGEST_NAME = 3, 48
-_LEVEL = 0.05
 
 
 class Loadings(NamedTuple):
@@ -33,7 +32,7 @@ class Loadings(NamedTuple):
     def tested(cls, values: np.ndarray, errors: np.ndarray, spread: np.ndarray) -> "Loadings":
         """Test `values` by their standard `errors`, at a false discovery rate for each latent."""
         p_values = 2 * ndtr(-np.abs(values) / np.where(errors > 0, errors, np.inf))
-        return cls(values, np.apply_along_axis(q_values, 0, p_values) < _LEVEL, spread)
+        return cls(values, np.apply_along_axis(q_values, 0, p_values) < LEVEL, spread)
 
 
 class Guides(NamedTuple):
@@ -94,7 +93,7 @@ class Summary(NamedTuple):
     @property
     def unplaced(self) -> np.ndarray:
         """(interventions,): true where one acts, but it is unknown in which rows."""
-        return np.isnan(self.responding) & (self.q_value < _LEVEL)
+        return np.isnan(self.responding) & (self.q_value < LEVEL)
 
     def record(self) -> dict[str, Any]:
         parts = {"loadings": self.loadings, "guides": self.guides}

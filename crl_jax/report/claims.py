@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from crl_jax.analysis.effects import LEVEL
 from crl_jax.model.generative import Model
-from crl_jax.report.interventions import LEVEL, Intervention
+from crl_jax.report.interventions import Intervention
 from crl_jax.report.words import counted
 from crl_jax.verdict.diagnostics import CLAIMS
 

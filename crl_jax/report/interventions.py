@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.analysis.effects import LEVEL
 from crl_jax.model.generative import Model
-
-LEVEL = 0.05
 
 
 class Intervention(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from crl_jax.analysis.effects import LEVEL
 from crl_jax.data.environments import index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.source import Source
@@ -18,7 +19,7 @@ from crl_jax.report.claims import claims
 from crl_jax.report.curves import curves
 from crl_jax.report.distributions import STYLES, Distributions, distributions
 from crl_jax.report.edge_curves import edge_curves
-from crl_jax.report.interventions import LEVEL, Intervention, describe
+from crl_jax.report.interventions import Intervention, describe
 
 
 class _Latent(NamedTuple):
