@@ -85,6 +85,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             that the latent's own interventions make.
         adjacency_: (d, d), a DAG. [i, j] is the weight of the edge i -> j, 0 for none. That of a
             curved edge is its root mean square slope in the control, with its mean slope's sign.
+        edges_: A DataFrame with a row per edge: `cause`, `effect`, `weight`, its 95% interval from
+            `low` to `high`, `evidence` and `stability`. The evidence is "covariances", "shifts",
+            "both" or "required". It is "undirected" for a related pair that is no edge.
         edge_scores_: (d, d), non-negative, without unit. A rejected edge keeps the score that it
             failed with, and the hybrid gives 0 to one against its causal order.
         edge_stability_: (d, d), the share of resamples and restarts that keep each edge.
@@ -222,15 +225,22 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
     def graph_(self) -> "nx.DiGraph":
         import networkx as nx
 
+        from crl_jax.model.tables import edge_list
+
         names, graph = self._model.latent_names(), nx.DiGraph()
         graph.add_nodes_from(names)
+        table = edge_list(self._model).set_index(["cause", "effect"])
         for i, j in np.argwhere(self.adjacency_):
+            low, high, evidence = table.loc[(i, j), ["low", "high", "evidence"]]
             graph.add_edge(
                 names[i],
                 names[j],
                 weight=float(self.adjacency_[i, j]),
                 score=float(self.edge_scores_[i, j]),
                 stability=float(self.edge_stability_[i, j]),
+                low=float(low),
+                high=float(high),
+                evidence=evidence,
             )
         return graph
 
@@ -243,6 +253,12 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         from crl_jax.model.tables import effects_table
 
         return effects_table(self._model)
+
+    @property
+    def edges_(self) -> "pd.DataFrame":
+        from crl_jax.model.tables import edges_table
+
+        return edges_table(self._model)
 
     @property
     def shifts_(self) -> "pd.DataFrame":

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from crl_jax.analysis.effects import LEVEL
 from crl_jax.data.environments import Label
 from crl_jax.estimator import CausalRepresentation
+from crl_jax.model.tables import edge_list
 from crl_jax.report import plots
 from crl_jax.report.drawing import DOWN, UP
 from crl_jax.report.features import top_features
@@ -43,11 +44,14 @@ def graph(model: CausalRepresentation) -> Figure:
     places, grade = plots.layers(adjacency), model.diagnostics_.claims["graph"]
     rows = np.unique(places[:, 1], return_counts=True)[1]
     figure = Figure((max(2.0 * rows.max(), 4), 0.9 * len(rows) + 0.6), layout="constrained")
-    plots.draw_graph(axes := figure.add_subplot(), adjacency, names, places, model.edge_stability_)
+    related = edge_list(model._model).query("evidence == 'undirected'")[["cause", "effect"]]
+    given = adjacency, names, places, model.edge_stability_, related.to_numpy()
+    plots.draw_graph(axes := figure.add_subplot(), *given)
     said = {"ok": "", "doubtful": "This graph is doubtful", "failed": "No graph is claimed"}[grade]
     axes.set_title(said, color=plots.GREY)
     if adjacency.any():
-        figure.supxlabel("Blue raises, and orange lowers", color=plots.GREY, size="medium")
+        key = "Red raises, and blue lowers" + ". Grey has no direction" * bool(len(related))
+        figure.supxlabel(key, color=plots.GREY, size="medium")
     return figure
 
 
@@ -111,16 +115,21 @@ def _volcano(axes: Any, own: pd.DataFrame) -> None:
             axes.annotate(name, (row.change, y), (4 if up else -4, 0), size="small", **place)
 
 
+def leading(table: pd.DataFrame) -> list[Label]:
+    """Return the interventions that change the most features in a `table` of `differential`."""
+    counts = (table["q_value"] < LEVEL).groupby(table["intervention"], sort=False).sum()
+    return list(counts.nlargest(2 * _ACROSS).index)
+
+
 @_styled
 def volcano(table: pd.DataFrame, interventions: Sequence[Label] | None = None) -> Figure:
     """Draw a `table` of `differential`: by default the eight that change the most features."""
     if "level" in table and table["level"].nunique() > 1:
         raise ValueError("The table has several levels. Pass the rows of one.")
-    counts = (table["q_value"] < LEVEL).groupby(table["intervention"], sort=False).sum()
     if isinstance(interventions, str | int):
         raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
-    chosen = list(counts.nlargest(2 * _ACROSS).index if interventions is None else interventions)
-    if unknown := [label for label in chosen if label not in counts.index]:
+    chosen = list(leading(table) if interventions is None else interventions)
+    if unknown := [label for label in chosen if not (table["intervention"] == label).any()]:
         raise ValueError(f"The table has no intervention {unknown[0]!r}.")
     if not 0 < len(chosen) <= _MOST_PANELS:
         raise ValueError(f"Choose 1 to {_MOST_PANELS} interventions, not {len(chosen)}.")

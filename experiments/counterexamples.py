@@ -88,7 +88,15 @@ def pure_shifts(seed: int) -> Pair:
     return _restated(first, mechanism @ np.linalg.inv(mechanism.T))
 
 
-CASES: list[Callable[[int], Pair]] = [untouched_nodes, imperfect_interventions, pure_shifts]
+def shared_features(seed: int) -> Pair:
+    """Drop every edge, and let each latent act directly on the features of its former effects."""
+    first, _ = _draw(seed, "uncut")
+    return _restated(first, np.eye(5) - first.adjacency[0])
+
+
+CASES: list[Callable[[int], Pair]] = [
+    untouched_nodes, imperfect_interventions, pure_shifts, shared_features,
+]  # fmt: skip
 
 
 def main() -> None:

@@ -31,6 +31,11 @@ class ScreenDesign:
         tuning: "saturating" genes rise or fall with their drive. "peaked" ones have a best value,
             and "narrow" ones respond only near it. "switch" ones turn on at a threshold.
         edges: "linear", or "curved": each has a curve, as in `Design`, and a weight of 0.6 to 1.2.
+        spread: Multiplies the latents' noise: that of all, or of each.
+        keeps: The share of what its causes give that a latent keeps when it is hit.
+        density: The share of the loadings that are not 0. More of them are each smaller.
+        stress: How far every guide that acts moves the first of the context, about. Such
+            guides are knock-outs, and all lower their latents.
     """
 
     d: int = 6
@@ -47,6 +52,10 @@ class ScreenDesign:
     shift: tuple[float, float] = (2.0, 3.0)
     tuning: str = "saturating"
     edges: str = "linear"
+    spread: float | tuple[float, ...] = 1.0
+    keeps: float = 0.0
+    density: float = 0.12
+    stress: float = 0.0
 
 
 class Screen(NamedTuple):
@@ -88,15 +97,19 @@ def simulate_screen(seed: int, design: ScreenDesign) -> Screen:
     env = rng.permutation(np.arange(len(nodes)).repeat(sizes.astype(int)))
     responded = (nodes[env] >= 0) & (rng.random(len(env)) >= design.escape)
 
-    z = rng.standard_normal((len(env), d)) * np.sqrt(rng.uniform(0.5, 1.5, d))
+    z = rng.standard_normal((len(env), d)) * np.sqrt(rng.uniform(0.5, 1.5, d)) * design.spread
     shift, spread = _signed(rng, *design.shift, nodes.shape), rng.uniform(0.5, 1.5, nodes.shape)
+    shift = -np.abs(shift) if design.stress else shift
     set_to = shift[env] + np.sqrt(spread[env]) * rng.standard_normal(len(env))
     for j in range(d):
         given = np.asarray(curves(adjacency, z))[:, j] if curves else z @ adjacency[:, j]
-        z[:, j] = np.where(responded & (nodes[env] == j), set_to, z[:, j] + given)
+        hit = responded & (nodes[env] == j)
+        z[:, j] = np.where(hit, set_to + design.keeps * given, z[:, j] + given)
     shares = rng.dirichlet(np.full(design.batches, 3.0), len(nodes))
     batch = (rng.random((len(env), 1)) > shares.cumsum(1)[env, :-1]).sum(1)
     factors = np.hstack([z, rng.standard_normal((len(env), design.context))])
+    if design.stress:
+        factors[:, d] += design.stress * responded * rng.uniform(0.5, 1.5, d)[nodes[env]]
     counts = _counts(rng, design, factors, batch)
     targets = {str(g): int(j) if j >= 0 else None for g, j in zip(labels, nodes, strict=True)}
     del targets[CONTROL]
@@ -108,7 +121,8 @@ def _counts(
     rng: np.random.Generator, design: ScreenDesign, factors: np.ndarray, batch: np.ndarray
 ) -> sparse.csr_array:
     p, shape = design.genes, (factors.shape[1], design.genes)
-    loadings = rng.normal(0, 0.35, shape) * (rng.random(shape) < 0.12)
+    loadings = rng.normal(0, 0.35, shape) * (0.12 / design.density) ** 0.5
+    loadings *= rng.random(shape) < design.density
     base = rng.normal(0, 1.2, p) + rng.normal(0, 0.25, (design.batches, p))
     dispersion, best = rng.uniform(5, 30, p), rng.uniform(-1, 1, p)
     tunings = {

@@ -27,7 +27,7 @@ def fitted(table, tmp_path_factory):
 
 def test_fit_writes_everything_and_labels_stay_text(fitted, data):
     out = fitted / "out"
-    assert len(list(out.iterdir())) == 9
+    assert len(list(out.iterdir())) == 16
     header, *rows = csv.reader((out / "latents.csv").read_text().splitlines())
     assert header == ["environment", "<b>", "'=1+1", "NA"]
     assert [row[0] for row in rows[::2000]] == ["untreated", "<b>", "'=1+1", "NA"]

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+from xml.etree import ElementTree
 
 import anndata
 import numpy as np
@@ -96,6 +97,45 @@ def test_the_tables_hold_the_screens_truth(fitted, screen, cells):
     loadings = pd.read_csv(out / "loadings.csv", index_col="feature")
     assert list(loadings.index) == ["'@gene", *cells.var_names[1:]]
     np.testing.assert_allclose(loadings, load(out / "model.safetensors").loadings_, rtol=1e-6)
+
+
+def test_the_figures_come_with_their_numbers(fitted, cells):
+    out = fitted[0] / "out"
+    model = load(out / "model.safetensors")
+    for name in ("graph", "heatmap", "features", "volcano"):
+        texts = ElementTree.parse(out / f"figure_{name}.svg").getroot().itertext()
+        assert "guide_000" in "".join(texts)
+    np.testing.assert_allclose(
+        pd.read_csv(out / "shifts.csv", index_col=0), model.shifts_, atol=1e-6
+    )
+    changes = pd.read_csv(out / "differential.csv")
+    assert len(changes) == DESIGN.genes * len(model.environments_) and "'@gene" in set(
+        changes.feature
+    )
+    edges = pd.read_csv(out / "edges.csv")
+    assert (
+        sorted(edges.evidence) == sorted(model.edges_.evidence) and (edges.low < edges.high).all()
+    )
+    page = (out / "report.html").read_text()
+    assert page.index("What was found") < page.index("is upstream of") < page.index("<h2>Verdict")
+
+
+def test_genes_come_from_a_column_and_figures_can_be_left_out(screen, tmp_path):
+    table = pd.DataFrame(screen.counts.toarray().astype(int)).add_prefix("g")
+    genes = {guide: f"g{j}" for guide, j in screen.targets.items() if j is not None}
+    table = table.assign(
+        guide=screen.guide, lane=screen.batch, Gene=pd.Series(screen.guide).map(genes)
+    )
+    table.to_csv(data := tmp_path / "cells.csv", index=False)
+    flags = "fit", data, "--env=guide", f"--control={CONTROL}", "--normalize=counts", "--no_figures"
+    code, printed = run(
+        *flags, "--genes=gene", "--batches=lane", "--n_restarts=1", "--out", out := tmp_path / "out"
+    )
+    assert code == 0 and not list(out.glob("*.svg")), printed
+    assert pd.read_csv(out / "guides.csv", index_col=0).gene.to_dict() == genes
+    assert sorted(load(out / "model.safetensors").latent_names_) == ["g0", "g1"]
+    code, printed = run(*flags, "--genes=target", "--out", tmp_path / "other")
+    assert code == 2 and "--genes" in printed
 
 
 def test_the_claims_and_the_design_are_printed_and_stored(fitted):

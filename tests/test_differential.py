@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.base import clone
 
 from crl_jax import CausalRepresentation, plot
 from crl_jax.analysis import differential, effects
@@ -113,15 +112,15 @@ def screen():
     x, size = counts_of(rng, rates, 8)
     x = pd.DataFrame(x, columns=[*"ABCD", *(f"$g{j}$" for j in range(4, p))])
     more, genes = {"covariates": frame, "size": 20 * p * size}, {n: n[0] for n in names[3:]}
-    model = CausalRepresentation(control="NT*", normalize="counts", n_latents=3, random_state=0)
+    model = CausalRepresentation(control="NT*", normalize="counts", random_state=0)
     return model.fit(x, guide, genes=genes, **more), x, guide, more
 
 
-@pytest.mark.xfail(strict=True, reason="Clusters lie on a curve, so B is dropped as a bend of A.")
-def test_programmes_that_never_vary_in_the_control_are_all_found_unasked(screen):
-    model, x, guide, more = screen
+def test_programmes_that_never_vary_in_the_control_are_all_found(screen):
+    targets = screen[0].targets_
     assert (
-        clone(model).set_params(n_latents="auto").fit(x, guide, **more).targets_["B1"] is not None
+        targets["B1"] == targets["B2"]
+        and len({targets[g] for g in ("A1", "B1", "C1")} - {None}) == 3
     )
 
 

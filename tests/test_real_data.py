@@ -6,7 +6,7 @@ import pytest
 
 from crl_jax import CausalRepresentation
 from crl_jax.cli import main
-from experiments import light_tunnel, real_screens
+from experiments import light_tunnel, real_screens, screen_graphs
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,18 @@ def test_papalexi_by_gene(real_data):
     targets = model.fit(data, env="perturbation", covariates="bio_rep").targets_
     assert targets["MYC"] != targets["TNFRSF14"]
     assert (model.loadings_.iloc[:, targets["JAK2"]][["FN1", "STAT2", "STAT1"]] < 0).all()
+    assert model.adjacency_[targets["JAK2"], targets["IRF1"]] > 0
+
+
+def test_papalexi_has_interferon_upstream_of_irf1(real_data):
+    data = anndata.read_h5ad(real_data / "papalexi" / "papalexi_2021.h5ad")
+    found = []
+    for rows in (slice(None), *(data.obs.bio_rep == f"rep_{i}" for i in (1, 2, 3))):
+        edges = screen_graphs.papalexi(data, "guide", rows).query("evidence != 'undirected'")
+        found.append(set(zip(edges.cause, edges.effect, strict=True)))
+    edge = "interferon", "IRF1"
+    assert edge in found[0] and sum(edge in own for own in found[1:]) >= 2
+    assert not any(edge[::-1] in own for own in found)
 
 
 def test_norman_has_the_genes_that_change(real_data):

@@ -238,7 +238,7 @@ def test_a_gene_that_one_guide_switches_on_is_found_among_rare_ones(screen):
 
 
 def test_a_graph_that_cannot_be_claimed_leaves_the_rest():
-    screen = simulate_screen(705, replace(SMALL, depth=25, shift=(4, 5)))
+    screen = simulate_screen(705, replace(SMALL, depth=25, shift=(4, 5), density=1.0))
     model = fit(screen, 0)
     found = model.diagnostics_
     assert found.claims["effects"] == "ok" and found.claims["graph"] == "failed"

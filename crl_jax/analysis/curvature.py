@@ -44,18 +44,26 @@ def _bend(h: np.ndarray, m: int) -> tuple[np.ndarray, float] | None:
     return unit(loading), float(loading @ loading * shares[-1])
 
 
-def straighten(h: np.ndarray, least: int = 1) -> tuple[np.ndarray, float]:
+def _strongest_first(h: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return basis @ np.linalg.eigh(np.atleast_2d(np.cov(h @ basis, rowvar=False)))[1][:, ::-1]
+
+
+def straighten(h: np.ndarray, near: np.ndarray, least: int = 1) -> tuple[np.ndarray, float]:
     """Drop the directions of scores `h` (rows, k), with white noise, that are bends. Keep `least`.
+
+    Args:
+        near: The scores (rows, k) in which to look for bends. They leave out clusters that lie
+            apart from the control, since any few clusters lie on some curve.
 
     Returns:
         An orthonormal basis (k, kept), the strongest first, and the bends' share of the signal.
     """
-    h = h - h.mean(0)
-    basis, whole, bent = np.eye(h.shape[1]), np.maximum(h.var(0) - 1, 0).sum(), 0.0
+    near, whole, bent = near - near.mean(0), np.maximum(h.var(0) - 1, 0).sum(), 0.0
+    basis = _strongest_first(near, np.eye(h.shape[1]))
     for m in _BASES:
-        while max(m, least) < basis.shape[1] and (found := _bend(h @ basis, m)):
-            basis, bent = basis @ null_space(found[0][None]), bent + found[1]
-            basis = (
-                basis @ np.linalg.eigh(np.atleast_2d(np.cov(h @ basis, rowvar=False)))[1][:, ::-1]
+        while max(m, least) < basis.shape[1] and (found := _bend(near @ basis, m)):
+            basis, bent = (
+                _strongest_first(near, basis @ null_space(found[0][None])),
+                bent + found[1],
             )
-    return basis, bent / max(whole, 1e-9)
+    return _strongest_first(h, basis), bent / max(whole, 1e-9)

@@ -1,5 +1,6 @@
 """Which of very many, or noisy, interventions act alike. The cost is linear in their number."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,12 +52,15 @@ class Grouping(NamedTuple):
     directions: np.ndarray
     fit: np.ndarray
 
-    def beside(self, more: "Grouping", most: int) -> "Grouping":
-        """Add the first `most` groups of `more`, which is of other interventions."""
-        added = (more.targets >= 0) & (more.targets < most)
-        targets = np.where(added, more.targets + len(self.directions), self.targets)
-        directions = np.vstack([self.directions, more.directions])
-        return _numbered(targets, directions, np.where(added, more.fit, self.fit))
+    def regrouped(self, targets: np.ndarray, shifts: Shifts, firm: np.ndarray) -> "Grouping":
+        """Take other `targets`. A group that changes gets the direction of its `firm` members."""
+        directions = np.resize(self.directions, (len(targets), self.directions.shape[1]))
+        fit, moved = self.fit.copy(), targets != self.targets
+        for j in np.setdiff1d(np.append(targets[moved], self.targets[moved]), -1):
+            if (firm & (own := targets == j)).any():
+                directions[j], turned = _centre(shifts, np.flatnonzero(firm & own))
+                fit[own] = _cosines(shifts, directions[[j]], np.array([turned]))[own, 0]
+        return _numbered(targets, directions, fit)
 
 
 def _numbered(targets: np.ndarray, directions: np.ndarray, fit: np.ndarray) -> Grouping:
@@ -195,6 +199,7 @@ def group_interventions(
     joiners: np.ndarray,
     n_latents: int | None = None,
     varies: np.ndarray | None = None,
+    part: Callable[[Grouping, Shifts, np.ndarray], Grouping] | None = None,
 ) -> tuple[Grouping, np.ndarray, np.ndarray]:
     """Group the interventions that act alike.
 
@@ -205,6 +210,7 @@ def group_interventions(
         joiners: (interventions,), true for those that may join one.
         n_latents: The number of groups, if there are as many founders. None finds it.
         varies: (interventions,), true where a test found a change of covariance, if one was made.
+        part: Goes over the groups once more, as `agreement.agreeing` does.
 
     Returns:
         The groups, each intervention's own direction (interventions, k), and (interventions,): true
@@ -215,5 +221,6 @@ def group_interventions(
     found = _group_shifts(shifts, founders, joiners, min(n_latents or k, k), n_latents is not None)
     if still.any():
         found = _merged(white, found, still, n_latents and len(found.directions))
+    found = part(found, shifts, still) if part else found
     shared = found.directions[found.targets]
     return found, np.where(still[:, None], shared, shifts.turned(shared)), still

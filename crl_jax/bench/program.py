@@ -23,10 +23,11 @@ from crl_jax.model.network import network_of
 from crl_jax.recipes import RECIPES, Architecture
 from crl_jax.simulate import Design, simulate
 
-# What only the estimator can prepare for: rows that are noisy, counted, uneven, mixed or damaged.
+# What only the estimator can prepare for: rows that are noisy, counted, uneven, mixed or damaged,
+# and sparse loadings, whose shifts it reads.
 _TROUBLES = (
     "noise", "depth", "batches", "n_control", "imbalance", "escape", "autocorrelation",
-    "sentinels", "outliers", "duplicates", "n_context",
+    "sentinels", "outliers", "duplicates", "n_context", "density",
 )  # fmt: skip
 _FREE = {"control", "intervention", "mechanisms", "max_targets", "config", "random_state"}
 # Within these, the estimator's first candidate takes all rows and features, and each group alone.

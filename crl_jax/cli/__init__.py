@@ -172,6 +172,13 @@ def _parser() -> argparse.ArgumentParser:
         help="the control's label (default 0). To pool several, repeat it, or give A,B or 'NT*'",
     )
     add("--annotate", action="store_true", help="also write a copy of the AnnData with the results")
+    add("--genes", metavar="COLUMN", help="the gene that each row's guide is aimed at")
+    add(
+        "--no_figures",
+        dest="figures",
+        action="store_false",
+        help="leave out the SVG files and their tables",
+    )
     add("--features", type=_names, metavar="A,B", help="columns or patterns such as 'ir_*'")
     add("--method", default="hybrid", help="hybrid (default), contrastive, vae or linear")
     add("--intervention", default="perfect", help="your assumption: perfect (default) or imperfect")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crl_jax.cli import optional_files, results
+from crl_jax.cli import figures, optional_files, results
 from crl_jax.cli.labels import typed, typed_edges
 from crl_jax.cli.outputs import outputs
 from crl_jax.config import Config, parse_settings
@@ -97,11 +97,13 @@ def fit(arguments: Namespace) -> None:
         covariates=[*arguments.covariates, *arguments.batches],
         batches=arguments.batches,
         size=arguments.size,
+        genes=arguments.genes,
         layer=arguments.layer,
         whole=arguments.annotate,
         dialect=Dialect.among(vars(arguments)),
     )
     names = *results.FILES, *[results.ANNOTATED] * arguments.annotate
+    names += (*[results.GUIDES] * bool(arguments.genes), *figures.OF_ALL * arguments.figures)
     with outputs(folder, names, arguments.overwrite, arguments.data) as paths:
         parts = [readers.read_part(path, arguments.env, wanted) for path in arguments.data]
         if (labels := readers.labels_of(parts)) is None:
@@ -120,17 +122,20 @@ def fit(arguments: Namespace) -> None:
             readers.barcodes_of(parts),
             parts[0].cells,
         )
+        genes = covariates.genes_of(parts, wanted.genes, env)
         del parts
         if len(x.shape) == 2:
-            paths.reserve(results.LOADINGS)
+            paths.reserve(results.LOADINGS, *figures.OF_TABLES * arguments.figures)
         if arguments.separator:
             paths.reserve(results.INTERACTIONS)
         _announce(given, options["control"])
         model = CausalRepresentation(**options)
-        model.fit(x, env=env, covariates=given.covariates, size=given.size)
+        model.fit(x, env=env, covariates=given.covariates, size=given.size, genes=genes)
         model._adopt(replace(model._model, keys=keys))
         _say("Writing the results…")
         results.write_results(model, given, barcodes, paths)
+        if arguments.figures:
+            figures.write_figures(model, given, paths)
         if cells is not None:
             from crl_jax.io.annotated import write_annotated
             from crl_jax.model.tables import write_into

@@ -5,10 +5,16 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from crl_jax.cli import results
+from crl_jax.cli import figures, results
 from crl_jax.io import writers
 
-OPTIONAL = (results.LOADINGS, results.INTERACTIONS, results.ANNOTATED)
+OPTIONAL: tuple[str, ...] = (
+    results.LOADINGS,
+    results.INTERACTIONS,
+    results.ANNOTATED,
+    results.GUIDES,
+)
+OPTIONAL += (*figures.OF_ALL, *figures.OF_TABLES)
 _SUMMARY, _KEY = "summary.json", "optional_files"
 
 

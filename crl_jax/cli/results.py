@@ -14,11 +14,13 @@ from crl_jax.data.given import Given
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.io import writers
 
+# Files appear in the order of their names, and summary.json must be the last.
 FILES = (
-    "latents.csv", "responders.csv", "effects.csv", "edges.csv", "graph.graphml", "summary.json",
-    "model.safetensors", "report.html",
+    "latents.csv", "responders.csv", "effects.csv", "edges.csv", "related.csv", "graph.graphml",
+    "summary.json", "model.safetensors", "report.html",
 )  # fmt: skip
 LOADINGS, INTERACTIONS, ANNOTATED = "loadings.csv", "interactions.csv", "annotated.h5ad"
+GUIDES = "guides.csv"
 
 
 def _effects(model: CausalRepresentation) -> pd.DataFrame:
@@ -81,6 +83,11 @@ def write_results(
         found = model.interactions_.reset_index() if model._model.combinations else none
         writers.write_csv(paths[INTERACTIONS], found)
     writers.write_csv(paths["edges.csv"], edges)
+    related = model.edges_.query("evidence == 'undirected'").drop(columns="evidence")
+    related = related.rename(columns={"cause": "first", "effect": "second"})
+    writers.write_csv(paths["related.csv"], related)
+    if GUIDES in paths:
+        writers.write_csv(paths[GUIDES], model.guides_.reset_index())
     writers.write_graphml(paths["graph.graphml"], graph)
     writers.write_json(paths["summary.json"], _summary(model, len(z), edges))
     model.save(paths["model.safetensors"])

@@ -5,12 +5,13 @@ Each is a programme: the whole change, direct and downstream, that a group of in
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from crl_jax.analysis import effects
-from crl_jax.analysis.agreement import FeatureShifts, agreeing
+from crl_jax.analysis.agreement import Acting, agreeing
 from crl_jax.analysis.grouping import Grouping, group_interventions
 from crl_jax.analysis.responders import Responses, find_responses
 from crl_jax.discover.crosstalk import Crosstalk
@@ -25,13 +26,13 @@ class Tests(NamedTuple):
         p_values: That it has no effect.
         varies: It clearly changes the covariance.
         errors: The variance of its mean shift, in units of a row's.
-        shifts: In the features.
+        acting: The profiles of those that act, if any does.
     """
 
     p_values: np.ndarray
     varies: np.ndarray
     errors: np.ndarray
-    shifts: FeatureShifts
+    acting: Acting | None
 
 
 @dataclass(frozen=True)
@@ -116,22 +117,16 @@ def _reliability_of_programmes(
 
 def read_programmes(reading: Reading, tests: Tests) -> Programmes:
     """Read the scores `reading.groups`."""
-    (p_values, varies, errors, shifts), moments = tests, reading.moments
+    (p_values, varies, errors, acting), moments = tests, reading.moments
     white = moments.whitened()
     # The latents asked for must come from somewhere, so the clearest interventions count.
     founders, strength = effects.certain(p_values), white.divergence()[1:] / errors
     founders[np.lexsort((-strength, p_values))[: reading.n_latents or 1]] = True
     joiners = effects.q_values(p_values) < 0.05
-    grouping, directions, still = group_interventions(
-        white, errors, founders, joiners, reading.n_latents, varies
+    part = acting and partial(agreeing, acting, founders, reading.n_latents is not None)
+    grouping, directions, _ = group_interventions(
+        white, errors, founders, joiners, reading.n_latents, varies, part
     )
-    before, grouping = grouping, agreeing(grouping, white, shifts, ~still)
-    parted = founders & (before.targets != grouping.targets)
-    room = (reading.n_latents or len(white.mean[0])) - len(grouping.directions)
-    if parted.any() and room > 0:
-        more, own, _ = group_interventions(white, errors, parted, parted, None, varies)
-        grouping = grouping.beside(agreeing(more, white, shifts, ~still), room)
-        directions = np.where(parted[:, None], own, directions)
     whitener = reading.whitener.astype(np.float32)
     whites = [(h - moments.mean[0].astype(np.float32)) @ whitener for h in reading.groups[1:]]
     responses = find_responses(whites, grouping.targets, directions)

@@ -1,26 +1,31 @@
 """A noisy table's factors, and the tests on them. Each step is one pass over the rows."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from crl_jax.analysis import effects
-from crl_jax.analysis.agreement import FeatureShifts
 from crl_jax.analysis.curvature import straighten
 from crl_jax.analysis.factors import find_factors, further_axes
 from crl_jax.analysis.precision import Precision, power
 from crl_jax.discover.programmes import Tests
 from crl_jax.fitting.effect_tests import counting_noise, covariance, find_effects
+from crl_jax.fitting.profiles import Measured
 from crl_jax.fitting.task import Task
-from crl_jax.infer.moments import Moments
+from crl_jax.infer.moments import Moments, unit
 from crl_jax.support.spacing import drawn, spaced
 
 _PROBE_ROWS, _PROBE_VALUES = 8000, 8_000_000
 _MOST_ROWS, _CURVE_ROWS = 60_000, 20_000
 # Below this share of noise the features serve the networks better than the factors do.
 LITTLE_NOISE = 0.15
+# For a graph from covariances, the least share of signal in the control along a latent.
+LEAST_SIGNAL = 0.4
+# A squared shift, over that signal's variance.
+_FAR = 7.0
 
 
 class Scores(NamedTuple):
@@ -49,6 +54,8 @@ class Factoring:
         moments: Of `linear`, as they would be at the control's depth.
         worth: (environments,), of a row, in independent ones.
         bent: The share of the signal that lies in the bends.
+        far: Most interventions lead far beyond what the control varies by.
+        measured: The changes of the features, if any intervention acts.
     """
 
     wide: Scores
@@ -57,6 +64,8 @@ class Factoring:
     tests: Tests
     worth: np.ndarray
     bent: float
+    far: bool
+    measured: Measured | None
 
 
 def probed_rows(rows: np.ndarray, features: int) -> np.ndarray:
@@ -76,18 +85,30 @@ def noise_share_of(cov: np.ndarray, rows: int) -> float:
     return float(own @ shared / shared.sum())
 
 
-def _scores(task: Task, cov: np.ndarray, weights: np.ndarray, h: np.ndarray, unit: float) -> Scores:
-    """`h` is all rows times `weights`, and has standard normal noise. It is divided by `unit`."""
+def _scores(
+    task: Task, cov: np.ndarray, weights: np.ndarray, h: np.ndarray, scale: float
+) -> Scores:
+    """`h` is all rows times `weights`, and has standard normal noise. It is divided by `scale`."""
     rows, eye = task.all_rows(), np.eye(h.shape[1])
     noise = np.broadcast_to(eye, (task.interventions + 1, *eye.shape))
     if counting := counting_noise(task.feed, weights):
         noise = noise + np.tensordot(
             counting.mixes(task.environments.rows), counting.covariances(), 1
         )
-    weights = (weights / unit).astype(np.float32)
+    weights = (weights / scale).astype(np.float32)
     loadings = np.linalg.lstsq(weights.T @ cov @ weights, weights.T @ cov)[0].astype(np.float32)
-    groups = [h[np.searchsorted(rows, own)] / np.float32(unit) for own in task.environments.rows]
-    return Scores(weights, loadings, groups, power(noise, 1) / unit**2)
+    groups = [h[np.searchsorted(rows, own)] / np.float32(scale) for own in task.environments.rows]
+    return Scores(weights, loadings, groups, power(noise, 1) / scale**2)
+
+
+def _reach(control: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Compare `shifts` (some, k) with what the `control` (rows, k) varies by along each.
+
+    Return (some,), true where that is hardly anything, and whether most lead far beyond it.
+    """
+    variance, lengths = (control @ unit(shifts).T).var(0), (shifts**2).sum(1)
+    far = lengths > _FAR * (variance - 1)
+    return variance * (1 - LEAST_SIGNAL) < 1, bool(far.sum() > len(far) / 2)
 
 
 def factor(task: Task) -> Factoring:
@@ -99,7 +120,15 @@ def factor(task: Task) -> Factoring:
     p_values, varies, rows, h, bundles, beside = tested
     shifts, errors = beside.shifts()
     along, along_errors = effects.Tally.of(bundles, rows, h).shifts()
-    basis, bent = straighten(spaced(h, _CURVE_ROWS).astype(float), wanted)
+    acts = effects.q_values(p_values) < effects.LEVEL
+    measured = Measured.of(task, acts, noisy=True) if acts.any() else None
+    acting = measured.acting(np.ones(len(acts))) if measured else None
+    places = [np.searchsorted(rows, own) for own in task.environments.rows]
+    apart = acts.copy()
+    apart[acts], far = _reach(h[places[0]], along[acts])
+    near = np.sort(np.concatenate(list(compress(places, [True, *~(acts if far else apart)]))))
+    some, close = (spaced(x, _CURVE_ROWS).astype(float) for x in (h, h[near]))
+    basis, bent = straighten(some, close, wanted)
     weights = known / sd[:, None]
     if task.n_latents is not None and task.n_context is not None:
         basis = basis[:, :wanted]
@@ -117,10 +146,6 @@ def factor(task: Task) -> Factoring:
     independent = Precision(effects.row_worth(h, *bundles.environments.places(rows)))
     precision = independent.with_noise(linear.noise, linear.groups[0])
     size = task.environments.sizes * precision.worth
-    shared = float((cov.diagonal() / factors.noise).sum() / size[0])
-    whole = FeatureShifts(
-        shifts + along @ known.T, errors**2 + along_errors**2 @ known.T**2, shared
-    )
     errors = 1 / size[1:] + 1 / size[0] + bundles.leverage / precision.worth[0]
-    moments, tests = precision.moments(linear.groups), Tests(p_values, varies, errors, whole)
-    return Factoring(wide, linear, moments, tests, independent.worth, bent)
+    moments, tests = precision.moments(linear.groups), Tests(p_values, varies, errors, acting)
+    return Factoring(wide, linear, moments, tests, independent.worth, bent, far, measured)

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crl_jax.data.within import Within, codes_of
+from crl_jax.discover.programmes import Responding
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.task import Task
+from crl_jax.methods.base import Params
 from crl_jax.model.generative import Model
+from crl_jax.model.network import Network
 from crl_jax.model.summary import Loadings
 from crl_jax.observations.columns import Followers
 from crl_jax.observations.continuous import Continuous
@@ -75,7 +78,7 @@ class Sample(NamedTuple):
     h: np.ndarray
 
     @classmethod
-    def of(cls, task: Task, model: Model) -> "Sample":
+    def of(cls, task: Task, network: Network, params: Params) -> "Sample":
         share = _MOST_ROWS / task.environments.sizes.sum()
         fewest = min(_FEWEST_EACH, 4 * _MOST_ROWS // len(task.environments.rows) + 1)
         rng = np.random.default_rng(0)
@@ -84,7 +87,7 @@ class Sample(NamedTuple):
             for own in task.environments.rows
         ]
         blocks = task.encoder_feed.stream(rows := np.sort(np.concatenate(drawn)))
-        h = np.concatenate([model.network.encode(model.params, x) for _, x in blocks])
+        h = np.concatenate([network.encode(params, x) for _, x in blocks])
         return cls(rows, [np.searchsorted(rows, own) for own in drawn], h)
 
 
@@ -99,8 +102,8 @@ def with_features(task: Task, model: Model, some: Sample, noisy: bool, worth: fl
     assert isinstance(observation, Continuous) and model.summary is not None
     (rows, groups, h), d = some, structure.d
     design = None if feed.source.design is None else feed.source.design[rows]
-    if model.has_programmes:
-        weights = _of_programmes(structure, h, design, groups)
+    if model.has_programmes or isinstance(structure.density, Responding):
+        weights = _of_programmes(structure, h, design, groups) @ (np.eye(d) - structure.adjacency).T
     else:
         weights = _of_causes(structure, h, design)
 

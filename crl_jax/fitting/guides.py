@@ -1,6 +1,5 @@
 """What a map from guide to gene adds: the effect on the own gene, and whether guides agree."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +8,12 @@ from scipy.special import ndtr
 
 from crl_jax.analysis import differential, effects
 from crl_jax.data.names import text
+from crl_jax.discover.programmes import Responding
+from crl_jax.fitting.profiles import contrasts_of
 from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
 from crl_jax.model.generative import Model
 from crl_jax.model.summary import Guides
-from crl_jax.observations.comparison import comparer
 from crl_jax.verdict.evidence import NoisyEvidence
 
 # The part of a test's level that goes to the guide's own gene.
@@ -31,14 +31,7 @@ def _own_genes(task: Task, genes: list[str]) -> np.ndarray:
     if not (known := [e for e, gene in enumerate(genes) if gene and gene in places]):
         return found
     columns, own = np.unique([places[genes[e]] for e in known], return_inverse=True)
-    owners = feed.adjustment.covariates.owners if feed.adjustment else []
-    read, kind = comparer(feed.observation, feed.source, owners)
-
-    def some(rows: np.ndarray) -> Iterator[Any]:
-        return ((at, x[:, columns], *more) for at, x, *more in read(rows))
-
-    shape = feed.source.shape[0], len(columns)
-    each = differential.contrasts(some, kind, task.environments, feed.source.design, shape)
+    each = contrasts_of(task, task.environments, columns)
     found[:, known] = np.array(each)[:, known, own]
     return found
 
@@ -81,7 +74,7 @@ def with_guides(task: Task, result: Any) -> tuple[Any, Guides | None]:
 def lone_features(model: Model) -> dict[int, str]:
     """Return the programmes that change little but one feature, each with that one's name."""
     found = model.summary and model.summary.loadings
-    if not (found and model.features and model.has_programmes):
+    if not (found and model.features and isinstance(model.structure.density, Responding)):
         return {}
     squares = (found.values * found.clear / found.spread.clip(1e-30)[:, None]) ** 2
     alone = np.flatnonzero(squares.max(0) > _ALONE * squares.sum(0)).tolist()

@@ -3,6 +3,7 @@
 The data are read without them first. So a mistaken edge bends no latent, and can be told.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -47,7 +48,7 @@ def settled(task: Task, found: Structure) -> np.ndarray:
     return required | required.T | forbidden
 
 
-def _on_edges(attempt: Attempt, edges: np.ndarray) -> Structure:
+def on_edges(attempt: Attempt, edges: np.ndarray) -> Structure:
     """Fit the mechanisms again, along other `edges` (d, d)."""
     found, moments, d = attempt.structure, attempt.reading.moments, len(edges)
     own, parents = found.density, graph.forward_pairs(found.order, len(found.origin))
@@ -69,16 +70,19 @@ def _on_edges(attempt: Attempt, edges: np.ndarray) -> Structure:
 
 
 def constrained(
-    task: Task, found: Structure, attempt: Attempt | None
+    task: Task, found: Structure, refit: Callable[[np.ndarray], Structure] | None
 ) -> tuple[Structure, list[Dispute]]:
-    """Return `found` with the known edges, and those of them on which the data disagree."""
+    """Return `found` with the known edges, and those of them on which the data disagree.
+
+    Args:
+        refit: Fits it again along other edges (d, d).
+    """
     required, forbidden, disputes = _masks(task, found)
     before = found.adjacency != 0
     # Where a required edge closes a cycle, the weakest of the data's own edges gives way.
     ranks = np.where(required, np.inf, (1 + found.scores) * (before & ~forbidden))
     edges = graph.strongest_dag(ranks, 0)
-    if attempt is None or (edges == before).all():
+    if refit is None or (edges == before).all():
         return found, disputes
     order = sorted(found.order, key=graph.ancestors(edges).sum(0).__getitem__)
-    again = _on_edges(attempt, edges)
-    return replace(again, order=order, stability=found.stability), disputes
+    return replace(refit(edges), order=order, stability=found.stability), disputes

@@ -6,14 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from crl_jax.analysis import effects
+from crl_jax.analysis.agreement import beyond_the_rest
 from crl_jax.analysis.factors import MOST_FACTORS
 from crl_jax.data.source import Source
 from crl_jax.discover.programmes import Programmes, read_programmes
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
+from crl_jax.discover.structure import Structure
 from crl_jax.fitting.attempt import Attempt, attempt_of
 from crl_jax.fitting.encoding import encode
-from crl_jax.fitting.factoring import LITTLE_NOISE, Factoring, Scores, factor, noise_share
+from crl_jax.fitting.factoring import (
+    LEAST_SIGNAL,
+    LITTLE_NOISE,
+    Factoring,
+    Scores,
+    factor,
+    noise_share,
+)
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.networks import train
 from crl_jax.fitting.probe import Probe
@@ -33,10 +42,11 @@ from crl_jax.verdict.finding import listed
 
 # Above this share of noise, or in counts, the networks never see the features.
 _MOSTLY_NOISE = 0.75
-# For a graph: the least share of signal in the control along a latent, and the most misfit.
-_LEAST_SIGNAL, _MOST_MISFIT = 0.4, 0.05
-_FEATURES_A_FACTOR, _MOST_FAINT, _NO_SIGNAL = 3, 0.25, 0.15
+# For a graph from covariances: the most misfit, and the largest share of faint latents.
+_MOST_MISFIT, _MOST_FAINT = 0.05, 0.25
+_FEATURES_A_FACTOR, _NO_SIGNAL, _AMPLE_SIGNAL = 3, 0.15, 0.6
 _FAINT = "within the control, {} vary too little beyond measurement noise"
+_FAR = "the interventions lead far beyond what the control varies by"
 
 
 class NoisyFit(NamedTuple):
@@ -147,14 +157,28 @@ def _select(task: Task, factoring: Factoring, searches: bool) -> Steps[tuple[Res
 
 
 def _too_faint(names: list[str], signal: np.ndarray) -> list[str]:
-    return [name for name, own in zip(names, signal, strict=True) if not own >= _LEAST_SIGNAL]
+    return [name for name, own in zip(names, signal, strict=True) if not own >= LEAST_SIGNAL]
+
+
+def _lacks_a_latent(read: Structure, programmes: Structure, factoring: Factoring) -> bool:
+    """Tell whether a programme with features of its own was `read` as several other latents.
+
+    A cause that hardly varies has no covariance, and passes for its effects being hit together.
+    """
+    hits, acting, mean = programmes.target_matrix, factoring.tests.acting, factoring.moments.mean
+    several = (read.target_matrix.sum(1) > 1) @ (1 * hits) > hits.sum(0) / 2
+    if acting is None or read.d >= programmes.d or not several.any():
+        return False
+    amounts = (mean[1:] - mean[0]) @ programmes.unmixing[: programmes.d].T * hits
+    pooled = acting.profiles.mixed(amounts[acting.which].T, acting.shared)
+    return any(beyond_the_rest(pooled, j) for j in np.flatnonzero(several).tolist())
 
 
 def _why_no_graph(task: Task, result: Result) -> str | None:
     found = result.evidence
     assert not isinstance(found, NoisyEvidence) and result.reliability is not None
     names = names_of(task, result.structure, result.moments)
-    if faint := _too_faint(names, result.reliability**2):
+    if len(faint := _too_faint(names, result.reliability**2)) > _MOST_FAINT * len(names):
         return _FAINT.format(listed(faint))
     if (
         not (misfit := found.typical(found.misfit))
@@ -191,12 +215,25 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
     found = read_programmes(reading, factoring.tests)
     names, passes = names_of(task, found.structure, factoring.moments), False
     faint = _too_faint(names, found.signal)
-    why: str | None = _FAINT.format(listed(faint))
+    why: str | None = _FAINT.format(listed(faint)) if faint else _FAR
+    # Between clusters that lie far apart, networks can bend the latents as they like.
+    far = factoring.far and not task.has_own_networks
     # A bend can pass for a faint programme, so a few are no reason not to try.
-    hopeful = len(faint) <= _MOST_FAINT * len(names) and found.signal.min() > _NO_SIGNAL
+    hopeful = len(faint) <= _MOST_FAINT * len(names)
+    hopeful &= found.signal.min() > (_AMPLE_SIGNAL if far else _NO_SIGNAL)
     if hopeful and effects.certain(factoring.tests.p_values).any():
-        result, passes = yield from _select(task, factoring, searches)
-        why, passes = _why_no_graph(task, result), passes or searches
+        result, passes = yield from _select(task, factoring, searches := searches and not far)
+        # Sets of targets give no more latents than there are ways in which interventions act.
+        sets = task.max_targets is None and result.structure.target_matrix.sum(1).max() > 1
+        if sets and result.structure.d > found.structure.d:
+            single = replace(task, arguments=task.arguments | {"max_targets": 1})
+            result, passes = yield from _select(single, factoring, searches)
+        why = _why_no_graph(task, result)
+        if _lacks_a_latent(result.structure, found.structure, factoring):
+            why = why or "some interventions move a latent that the covariances do not show"
+        if far and not (passes and result.structure.d >= found.structure.d):
+            why = why or _FAR
+        passes = passes or searches
     if why:
         result, passes = _programmes(task, factoring, found, why), False
         # Only an SCM has a use for these.
@@ -209,4 +246,5 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
         f"A {kind} model with {sizes.latents} factors, because noise is {share:.0%} of what the "
         f"informative features vary by. {result.choice}"
     )
-    return NoisyFit(task, replace(result, choice=" ".join(choice.split())), final or passes)
+    result = replace(result, choice=" ".join(choice.split()), measured=factoring.measured)
+    return NoisyFit(task, result, final or passes)

@@ -16,7 +16,7 @@ from crl_jax.verdict.measures import unexplained
 def fit_steps(task: Task) -> Steps[Model]:
     """Fit, and leave each training to whoever runs these steps: see `scheduler`."""
     fitted, result = yield from _fit(task)
-    return with_combinations(task, fitted, assemble(fitted, result), result.structure)
+    return with_combinations(task, fitted, *assemble(fitted, result))
 
 
 def _fit(task: Task) -> Steps[tuple[Task, Result]]:

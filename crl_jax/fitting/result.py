@@ -11,10 +11,11 @@ from crl_jax.discover.given import resampled_stability
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.all_rows import with_all_rows
 from crl_jax.fitting.attempt import Attempt
+from crl_jax.fitting.edges import graph_of, with_reliability
 from crl_jax.fitting.features import Sample, with_features
 from crl_jax.fitting.guides import lone_features, with_guides
-from crl_jax.fitting.known import constrained
 from crl_jax.fitting.levels import confined
+from crl_jax.fitting.profiles import Measured
 from crl_jax.fitting.task import Task
 from crl_jax.fitting.trainer import Trained
 from crl_jax.infer.moments import Moments
@@ -46,6 +47,7 @@ class Result:
         choice: Which model was fitted, and why.
         agreements: The MCC between this restart and each other one.
         attempt: What it was made of, unless its latents are programmes.
+        measured: The changes of the features, if the fit has needed them.
     """
 
     network: Network
@@ -62,6 +64,7 @@ class Result:
     agreements: tuple[float, ...] = ()
     diverged: int = 0
     attempt: Attempt | None = None
+    measured: Measured | None = None
 
 
 def _stability(task: Task, attempt: Attempt) -> np.ndarray:
@@ -165,9 +168,9 @@ def _diagnostics(case: Case, result: Result) -> Diagnostics:
     return replace(judge(case), reliability=reliability, model=result.choice)
 
 
-def _of_table(task: Task, model: Model, case: Case, result: Result) -> Model:
+def _of_table(task: Task, model: Model, case: Case, result: Result, some: Sample) -> Model:
     """Add the loadings, and what they and the covariates say of the latents."""
-    some, noisy = Sample.of(task, model), result.network.architecture.encoder == "factors"
+    noisy = result.network.architecture.encoder == "factors"
     model = with_features(task, model, some, noisy, float(np.median(result.worth)))
     names, lone = list(case.names), lone_features(model) if noisy else {}
     for j, feature in lone.items():
@@ -179,22 +182,26 @@ def _of_table(task: Task, model: Model, case: Case, result: Result) -> Model:
     return replace(model, summary=summary, diagnostics=_diagnostics(case, result))
 
 
-def assemble(task: Task, result: Result) -> Model:
+def assemble(task: Task, result: Result) -> tuple[Model, Structure]:
+    """Return the model, and its structure without the edges that the user knows."""
     (result, guides), structure, feed = with_guides(task, result), result.structure, task.feed
     if not result.evidence.active.any():
         structure = structure.without_effects()
-    structure, disputes = constrained(task, structure, result.attempt)
+    some = Sample.of(task, result.network, result.trained.params) if task.is_table else None
+    structure, free, edges, disputes, shifts = graph_of(task, result, structure, some)
+    result = with_reliability(result, structure) if shifts.decides else result
     for finding in of_known_edges(disputes):
         warnings.warn(str(finding.reason), stacklevel=1)
     assert structure.stability is not None
     case = case_of(task, result, structure, disputes)
-    case = replace(case, guides=guides and (guides.gene, guides.agreement))
+    case = replace(case, shifts=shifts, guides=guides and (guides.gene, guides.agreement))
     summary = Summary.of(
         result.moments,
         structure,
         result.shares,
         rows=task.environments.sizes[1:],
         guides=guides,
+        edges=edges,
         q_value=effects.q_values(result.p_values),
         loadings=None,
         names=list(case.names),
@@ -218,14 +225,15 @@ def assemble(task: Task, result: Result) -> Model:
         fences=task.fences,
         extent=_extent(task, result),
     )
-    if task.is_table:
-        model = _of_table(task, model, case, result)
+    if some:
+        model = _of_table(task, model, case, result, some)
     if not result.network.decodes:
-        return model
+        return model, free
 
     def decoded() -> np.ndarray:
         rng = np.random.default_rng(0)
         return model.inputs_of(structure.density.sample(rng, _CALIBRATION_ROWS, []))
 
     control = task.environments.rows[0]
-    return replace(model, observation=model.observation.calibrated(feed.source, control, decoded))
+    observation = model.observation.calibrated(feed.source, control, decoded)
+    return replace(model, observation=observation), free

@@ -102,6 +102,15 @@ def warn_of_kinds(covariates: pd.DataFrame) -> None:
             )
 
 
+def genes_of(parts: Sequence[Part], name: str | None, env: np.ndarray) -> pd.Series | None:
+    """Return the genes in the column `name`, by the labels `env` (rows,). A row may have none."""
+    if name is None:
+        return None
+    own = ((part, part.spelling.get(name) or str(part.env)) for part in parts)
+    genes = np.concatenate([columns.as_labels(p.path, p.notes, c, needed=False) for p, c in own])
+    return pd.Series(genes, env)[genes != ""]
+
+
 def sizes_of(parts: Sequence[Part], name: str | None) -> np.ndarray | None:
     """Return (rows,): each row's total count."""
     if name is None:

@@ -29,6 +29,7 @@ class Wanted:
         covariates: Columns, `batches` among them.
         batches: The covariates that are batches even if they hold numbers.
         size: The column of total counts.
+        genes: The column of each guide's gene. It may be that of the labels.
         layer: The matrix to read in place of X.
         whole: Whether to keep all of an AnnData.
         dialect: How tables were saved.
@@ -41,6 +42,7 @@ class Wanted:
     covariates: Sequence[str] = ()
     batches: Sequence[str] = ()
     size: str | None = None
+    genes: str | None = None
     layer: str | None = None
     whole: bool = False
     dialect: Dialect = Dialect()
@@ -58,7 +60,7 @@ class Wanted:
         return next(filter(None, (columns.find_name(name, names) for name in self.usual)), None)
 
     def note_columns(self, path: Path, names: Sequence[str]) -> dict[str, str]:
-        """Return how the file spells each covariate and the size."""
+        """Return how the file spells each covariate, the size and the genes."""
         found = {
             name: columns.require(path, name, names, "a covariate") for name in self.covariates
         }
@@ -68,11 +70,14 @@ class Wanted:
             raise ValueError(
                 f"{label!r} holds the environments, so it cannot also be a covariate or the size."
             )
+        if self.genes and (own := columns.require(path, self.genes, names, "--genes")) != label:
+            found[self.genes] = own
         return found
 
     def text_columns(self, names: Sequence[str]) -> list[str]:
         """Return those of `names` that hold labels or batches, even if they look like numbers."""
-        return [n for key in (*self.keys, *self.batches) if (n := columns.find_name(key, names))]
+        keys = *self.keys, *self.batches, *filter(None, [self.genes])
+        return [n for key in keys if (n := columns.find_name(key, names))]
 
 
 @dataclass(frozen=True)

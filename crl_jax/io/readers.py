@@ -43,10 +43,10 @@ def _read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None = None) ->
 
 def _read_images(path: Path, wanted: Wanted) -> Part:
     folder = ImageFolder(path)
-    if wanted.covariates or wanted.size or wanted.layer:
+    if wanted.covariates or wanted.size or wanted.layer or wanted.genes:
         raise ValueError(
-            f"{path} is a folder of images, which has no covariates, size or layers. Put the "
-            "images and their covariates into an npz file."
+            f"{path} is a folder of images, which has no covariates, size or layers, and no "
+            "genes. Put the images and their covariates into an npz file."
         )
     return Part(path, len(folder.files), None, None, lambda _: folder)
 

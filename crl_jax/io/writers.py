@@ -62,7 +62,8 @@ def write_json(path: Path, document: dict[str, Any]) -> None:
 
 def edge_table(graph: nx.DiGraph) -> pd.DataFrame:
     rows = [{"source": a, "target": b, **values} for a, b, values in graph.edges(data=True)]
-    return pd.DataFrame(rows, columns=["source", "target", "weight", "score", "stability"])
+    names = "source", "target", "weight", "score", "stability", "low", "high", "evidence"
+    return pd.DataFrame(rows, columns=names)
 
 
 def write_graphml(path: Path, graph: nx.DiGraph) -> None:

@@ -57,6 +57,26 @@ class Guides(NamedTuple):
         return Guides(genes.tolist(), *values)
 
 
+class Edges(NamedTuple):
+    """What is known of each pair of latents. Arrays are (d, d), where [i, j] is of i -> j.
+
+    Attributes:
+        by_covariances, by_shifts: True where that evidence shows the edge.
+        related: The weight of a pair that cannot be directed, or 0.
+        errors, stability: Of the edges and of those pairs.
+    """
+
+    by_covariances: np.ndarray
+    by_shifts: np.ndarray
+    related: np.ndarray
+    errors: np.ndarray
+    stability: np.ndarray
+
+    @classmethod
+    def none(cls, d: int) -> "Edges":
+        return cls(*np.zeros((2, d, d), bool), *np.zeros((3, d, d)))
+
+
 class Summary(NamedTuple):
     """The first four are (interventions,).
 
@@ -66,7 +86,8 @@ class Summary(NamedTuple):
         loadings: None for images.
         names: Of the latents.
         intervals: (interventions, 4), the ends for `effect` and for `responding`.
-        shifts: (interventions, d), of the latents' means. Earlier releases stored neither.
+        shifts: (interventions, d), of the latents' means. Earlier releases stored neither, nor
+            `guides` and `edges`.
     """
 
     rows: np.ndarray
@@ -78,6 +99,7 @@ class Summary(NamedTuple):
     intervals: np.ndarray | None = None
     shifts: np.ndarray | None = None
     guides: Guides | None = None
+    edges: Edges | None = None
 
     @classmethod
     def of(
@@ -96,7 +118,7 @@ class Summary(NamedTuple):
         return np.isnan(self.responding) & (self.q_value < LEVEL)
 
     def record(self) -> dict[str, Any]:
-        parts = {"loadings": self.loadings, "guides": self.guides}
+        parts = {"loadings": self.loadings, "guides": self.guides, "edges": self.edges}
         return self._asdict() | {name: part and part._asdict() for name, part in parts.items()}
 
     @classmethod
@@ -104,6 +126,7 @@ class Summary(NamedTuple):
         return cls(**record)._replace(
             loadings=record["loadings"] and Loadings(**record["loadings"]),
             guides=(guides := record.get("guides")) and Guides(**guides),
+            edges=(edges := record.get("edges")) and Edges(**edges),
         )
 
 

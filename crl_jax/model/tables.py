@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from crl_jax.analysis.differential import REACH
 from crl_jax.data.containers import refuse_container
 from crl_jax.data.feature_types import Fitted, are_labels, measured
 from crl_jax.data.given import Given, in_memory
 from crl_jax.data.names import as_index, text, to_find
 from crl_jax.model.generative import Model
-from crl_jax.model.summary import Summary
+from crl_jax.model.summary import Edges, Summary
 
 
 def _summary(model: Model, name: str) -> Summary:
@@ -42,6 +43,30 @@ def guides_table(model: Model) -> pd.DataFrame:
     if (guides := _summary(model, "guides_").guides) is None:
         raise AttributeError("Only a model that was fitted with genes= has guides_.")
     return pd.DataFrame(guides._asdict(), _interventions(model)).query("gene != ''")
+
+
+def edge_list(model: Model) -> pd.DataFrame:
+    """Return `edges_`, with the latents by their numbers."""
+    weights, found = model.structure.adjacency, model.summary and model.summary.edges
+    if not found:
+        # Earlier releases read every graph from covariances, and stored no errors.
+        unknown = np.full(weights.shape, np.nan)
+        found = Edges(weights != 0, unknown == 0, 0 * weights, unknown, model.stability)
+    kinds = np.array(["required", "covariances", "shifts", "both", "undirected"], object)
+    kind = np.where(weights, found.by_covariances + 2 * found.by_shifts, 4)
+    weights = np.where((weights != 0) | (weights.T != 0), weights, found.related)
+    at = np.nonzero(weights)
+    weight, reach = weights[at], REACH * found.errors[at]
+    columns = {"cause": at[0], "effect": at[1], "weight": weight}
+    columns |= {"low": weight - reach, "high": weight + reach, "evidence": kinds[kind[at]]}
+    table = pd.DataFrame(columns | {"stability": found.stability[at]})
+    order = np.lexsort((-np.abs(weight), -found.stability[at], kind[at] == 4))
+    return table.iloc[order].reset_index(drop=True)
+
+
+def edges_table(model: Model) -> pd.DataFrame:
+    table, names = edge_list(model), np.array(model.latent_names(), object)
+    return table.assign(cause=names[table["cause"]], effect=names[table["effect"]])
 
 
 def loadings_table(model: Model) -> pd.DataFrame:
@@ -116,6 +141,11 @@ def write_into(data: Any, model: Model, latents: np.ndarray, responded: np.ndarr
     }
     if model.summary:
         effects = effects_table(model).assign(latent=np.array([*names, ""], object)[targets])
+        notes["edges"] = (
+            edges_table(model)
+            .astype(dict.fromkeys(("cause", "effect", "evidence"), "category"))
+            .rename(index=str)
+        )
         notes["effects"] = effects.rename(index=str)
         data.varm["crl_loadings"] = _by_gene(model, in_memory(data.var))
     data.obsm["X_crl"], data.uns["crl"] = latents, notes

@@ -54,7 +54,7 @@ def _graph(model: Model) -> str:
         return "No graph is claimed, which does not mean that the latents are unrelated."
     if not edges:
         return "No latent was found to act on another."
-    verb = "causes" if model.diagnostics.intervention == "perfect" else "is an ancestor of"
+    verb = "causes" if model.diagnostics.identified == "graph" else "is an ancestor of"
     return f"{counted(edges, 'edge')} say{'s' * (edges == 1)} which latent {verb} which."
 
 

@@ -14,7 +14,8 @@ from crl_jax.data.given import Given
 from crl_jax.data.source import Source
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.model.generative import Model
-from crl_jax.report import drawing, features, graph, heatmap, words
+from crl_jax.model.tables import edge_list
+from crl_jax.report import drawing, features, findings, graph, heatmap, words
 from crl_jax.report.claims import claims
 from crl_jax.report.curves import curves
 from crl_jax.report.distributions import STYLES, Distributions, distributions
@@ -37,13 +38,6 @@ def _latents(
         drawn = distributions(values[control], values[rows], responded[rows])
         latents.append(_Latent(members, drawn))
     return latents
-
-
-def _graph(model: Model) -> graph.Graph | None:
-    structure = model.structure
-    if model.diagnostics.claims["graph"] == "failed" and not structure.adjacency.any():
-        return None
-    return graph.draw(structure.adjacency, structure.scores, model.stability)
 
 
 def _interactions(model: Model) -> list[tuple[Any, ...]]:
@@ -115,7 +109,10 @@ def render_report(
     # Latents that nothing moves are arbitrary, and their pictures would invite a reading.
     placed = any(one.target is not None for one in found)
     has_images = placed and fitted.observation.takes_images
-    drawn = _graph(fitted)
+    pairs, top = list(edge_list(fitted).itertuples()), features.top_features(fitted)
+    structure, drawn = fitted.structure, None
+    if pairs or fitted.diagnostics.claims["graph"] != "failed":
+        drawn = graph.draw(structure.adjacency, structure.scores, fitted.stability)
     return _render(
         found=fitted.diagnostics,
         method=fitted.recipe.name,
@@ -128,7 +125,9 @@ def render_report(
         interventions=found,
         bands=heatmap.bands(found, names) if placed else [],
         latents=_latents(found, control, z, responded) if placed else [],
-        features=features.top_features(fitted),
+        features=top,
+        groups=findings.groups(found, top),
+        pairs=pairs,
         images=features.mean_images(fitted, Source(X), z) if has_images else [],
         graph=drawn,
         edge_curves=edge_curves(fitted, drawn.edges) if drawn else [],

@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 
-BLUE, RED, GREY = "#1f5f9e", "#c2410c", "#6b7280"
+from crl_jax.report.drawing import DOWN, UP
+
+BLUE, GREY = "#1f5f9e", "#6b7280"
 STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -24,9 +26,13 @@ def short(name: object, length: int = 24) -> str:
 
 def layers(adjacency: np.ndarray) -> np.ndarray:
     """Place the nodes of a DAG (d, d) with causes above effects, as (d, 2) in the unit square."""
+    graph = nx.DiGraph(adjacency != 0)
+    alone = list(nx.isolates(graph))
+    graph.remove_nodes_from(alone)
+    # Those without edges come last, where no edge crosses them.
     rows = [
         generation[start : start + 5]
-        for generation in nx.topological_generations(nx.DiGraph(adjacency != 0))
+        for generation in (*nx.topological_generations(graph), alone)
         for start in range(0, len(generation), 5)
     ]
     places = np.zeros((len(adjacency), 2))
@@ -44,13 +50,21 @@ def draw_graph(
     names: Sequence[object],
     places: np.ndarray,
     stability: np.ndarray | None = None,
+    related: np.ndarray | None = None,
 ) -> None:
-    """Draw positive edges in blue and negative ones in orange. Unstable ones are dashed."""
+    """Draw positive edges in red and negative ones in blue. Unstable ones are dashed.
+
+    Args:
+        related: (pairs, 2), the latents to join without a direction.
+    """
     box = {"boxstyle": "round,pad=0.4", "facecolor": "#f3f4f6", "edgecolor": GREY}
     nodes = [
         axes.text(x, y, short(name), ha="center", va="center", bbox=box)
         for name, (x, y) in zip(names, places, strict=True)
     ]
+    for i, j in () if related is None else related:
+        style = {"arrowstyle": "-", "connectionstyle": "arc3,rad=-0.25", "linestyle": ":"}
+        axes.add_patch(FancyArrowPatch(places[i], places[j], color=GREY, zorder=1, **style))  # type: ignore[arg-type]
     for i, j in np.argwhere(adjacency):
         axes.add_patch(
             FancyArrowPatch(
@@ -61,10 +75,10 @@ def draw_graph(
                 mutation_scale=13,
                 patchA=nodes[i].get_bbox_patch(),
                 patchB=nodes[j].get_bbox_patch(),
-                color=BLUE if adjacency[i, j] > 0 else RED,
+                color=UP if adjacency[i, j] > 0 else DOWN,
                 linewidth=0.7 + 1.8 * min(abs(adjacency[i, j]), 1),
                 linestyle="--" if stability is not None and stability[i, j] < 0.8 else "-",
-                zorder=4,
+                zorder=2,
             )
         )
     axes.set(xlim=(-0.05, 1.05), ylim=(0, 1))

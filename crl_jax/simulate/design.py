@@ -8,7 +8,14 @@ from crl_jax.simulate.mixing import FOLDS, KINDS, Mixing
 from crl_jax.support.arguments import check_choice, check_integer, check_number, check_range
 
 # The share of its parents' weights that a target keeps, by the kind of intervention.
-PARENT_SCALE = {"perfect": 0.0, "soft": 0.5, "imperfect": 0.5, "shift": 1.0, "do": 0.0}
+PARENT_SCALE = {
+    "perfect": 0.0,
+    "soft": 0.5,
+    "imperfect": 0.5,
+    "uncut": 1.0,
+    "shift": 1.0,
+    "do": 0.0,
+}
 _SHARES = (
     "escape", "imbalance", "confounding", "heteroscedasticity", "autocorrelation", "sentinels",
     "outliers", "duplicates",
@@ -26,8 +33,8 @@ class Design:
         mixing: A kind of `random_mixing`. Or a JAX function `f(z)` from (rows, d + n_context) to
             (rows, dim_x); as `f(key, z)` it can differ from key to key.
         intervention: "perfect" cuts the target from its parents, "soft" or "imperfect" halves their
-            weights, "shift" moves the mean and nothing else, and "do" holds it at a constant. A
-            tuple of kinds is dealt out in turn, in the order of `targets`.
+            weights, "uncut" keeps them whole, "shift" moves the mean and nothing else, and "do"
+            holds it at a constant. A tuple of kinds is dealt out in the order of `targets`.
         noise: Observation noise, in units of each feature's standard deviation in the control.
         degree: Expected edges per node.
         weight: Range of the edges' absolute weights.

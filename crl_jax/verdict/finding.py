@@ -39,6 +39,29 @@ class ControlCheck(NamedTuple):
     rivals: Sequence[Label] = ()
 
 
+class ShiftCheck(NamedTuple):
+    """What the features' mean shifts say of the graph.
+
+    Attributes:
+        why_not: Why they say nothing. It is None if they were read, and empty if not tried.
+        decides: The graph and its weights are theirs.
+        related: (d, d), true at each pair that they relate but cannot direct.
+        dense: (d,), true for a latent that changes too many features to be read.
+        common: How many features were left out, since many latents change them alike.
+    """
+
+    why_not: str | None = ""
+    decides: bool = False
+    related: np.ndarray | None = None
+    dense: np.ndarray | None = None
+    common: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether they were read at every latent."""
+        return self.dense is not None and not self.dense.any()
+
+
 @dataclass(frozen=True)
 class Case(Generic[Found]):
     """A finished fit, to be judged.
@@ -85,6 +108,7 @@ class Case(Generic[Found]):
     responding: np.ndarray | None = None
     pooled: Sequence[Label] = ()
     control: ControlCheck = ControlCheck()
+    shifts: ShiftCheck = ShiftCheck()
     worth: np.ndarray | None = None
     control_rows: int | None = None
     may_hide_a_fold: bool = False

@@ -46,10 +46,11 @@ OF_THE_FIT = (
     graph.undecided_edges,
     latents.bad_optimum,
     latents.unproved,
+    graph.shifts,
     graph.context,
 )
-# In their place, for latents without a graph.
-OF_PROGRAMMES = (targets.programmes, targets.lone_features, graph.context)
+# In their place, for latents that covariances give no graph of.
+OF_PROGRAMMES = (targets.programmes, targets.lone_features, graph.shifts, graph.context)
 _GRADES = ("ok", "doubtful", "failed")
 
 _ASSUMPTION = {
@@ -58,6 +59,9 @@ _ASSUMPTION = {
     "imperfect": "This verdict assumes imperfect interventions. They identify the latent space, "
     "the targets and the ancestral order: an edge means 'is an ancestor of', and each latent may "
     "be mixed with its ancestors.",
+    "shifts": "This verdict assumes that each latent has few features of its own, and shares few "
+    "of them with others by chance. A cause's shift then contains its effect's. An edge may pass "
+    "through steps that were not measured.",
 }
 
 
@@ -84,7 +88,7 @@ def judge(case: Case) -> Diagnostics:
         claims["graph"] = FAILED
     return Diagnostics(
         verdict=_GRADES[grade],
-        reasons=[*reasons, _ASSUMPTION[case.intervention]],
+        reasons=[*reasons, _ASSUMPTION["shifts" if case.shifts.decides else case.intervention]],
         identified="span" if claims["graph"] == FAILED else case.identified,
         intervention=case.intervention,
         checks={name: float(v) for finding in findings for name, v in finding.values.items()},

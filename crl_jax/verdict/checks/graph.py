@@ -7,6 +7,7 @@ import numpy as np
 from crl_jax.discover.graph import ancestors
 from crl_jax.discover.structure import SHIFT_ONLY
 from crl_jax.verdict import null
+from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import DOUBTFUL, OK, Case, Dispute, Finding, listed, measured
 
 _CONTRADICTED = "The data contradict the {edges}: {}. The graph follows you all the same."
@@ -69,8 +70,8 @@ def edge_drift(case: Case) -> Iterator[Finding]:
 
 def pure_shifts(case: Case) -> Iterator[Finding]:
     """Do the interventions change more than means?"""
-    # Either of these explains a missing graph by itself.
-    if case.caveat or case.evidence.blurred.any():
+    # The first two explain a missing graph by themselves.
+    if case.caveat or case.evidence.blurred.any() or case.shifts.decides:
         return
     change = case.evidence.covariance_change
     if case.identified == "span" and change >= SHIFT_ONLY:
@@ -94,6 +95,8 @@ def pure_shifts(case: Case) -> Iterator[Finding]:
 def undecided_edges(case: Case) -> Iterator[Finding]:
     """Can the data decide the edges? A model can fit well while its faint ones are a toss-up."""
     if (closer := case.evidence.all_rows) is None or (wrong := closer.undecided) is None:
+        return
+    if case.shifts.decides:
         return
     pairs = np.triu(wrong + wrong.T)
     worst = np.argsort(-pairs, axis=None)[: min(_NAMED, (pairs > pairs.max() / 4).sum())]
@@ -138,6 +141,9 @@ def uncut(case: Case) -> Iterator[Finding]:
     """Do the data show that each latent was cut off from its causes?"""
     if (closer := case.evidence.all_rows) is None or closer.uncut is None or case.edges is None:
         return
+    # The shifts would show an edge that an intervention had left as it was.
+    if case.shifts.is_whole:
+        return
     if case.d > 1 and not case.edges.any():
         yield Finding(
             DOUBTFUL,
@@ -151,6 +157,42 @@ def uncut(case: Case) -> Iterator[Finding]:
             f"The interventions on {listed([case.names[j] for j in kept])} may be "
             "pure shifts: they change no variance. Such a latent may have causes that are not "
             f"shown, and is then only what those do not explain. {_REMEDY}",
+        )
+
+
+def shifts(case: Case) -> Iterator[Finding]:
+    """What do the features' mean shifts add, and what do they leave open?"""
+    found = case.shifts
+    if found.decides and not isinstance(case.evidence, NoisyEvidence):
+        yield Finding(
+            OK,
+            "The graph and its weights are read from the mean shifts, which show more of the edges "
+            "than the covariances do. That is so where interventions leave latents tied to their "
+            "causes.",
+        )
+    if found.decides and found.dense is not None and not found.is_whole:
+        dense = [case.names[j] for j in np.flatnonzero(found.dense).tolist()]
+        yield Finding(
+            DOUBTFUL,
+            f"{listed(dense)} change most of the features, so the shifts say nothing of their "
+            "edges. Some may be missing.",
+            claim="graph",
+        )
+    if found.related is not None and found.related.any():
+        pairs = [f"{case.names[i]!r} and {case.names[j]!r}" for i, j in np.argwhere(found.related)]
+        more = f"; and {len(pairs) - _NAMED} more" * (len(pairs) > _NAMED)
+        yield Finding(
+            DOUBTFUL,
+            f"Some latents change the same features, but the data give no direction: "
+            f"{'; '.join(pairs[:_NAMED])}{more}. One may act on the other, or both on something "
+            "that no intervention hits. They are listed as undirected, and are no edges.",
+            claim="graph",
+        )
+    if found.common:
+        yield Finding(
+            OK,
+            f"Many latents change {found.common:,} features in one pattern, as stress would. The "
+            "graph was read from the shifts of the others.",
         )
 
 

@@ -239,12 +239,22 @@ def idle(case: Case) -> Iterator[Finding]:
 def programmes(case: Case[NoisyEvidence]) -> Iterator[Finding]:
     """Latents without a graph: does each intervention act along one that is well measured?"""
     found = case.evidence
-    yield Finding(
-        DOUBTFUL,
-        f"No graph is claimed: {found.no_graph}. Each latent is instead a programme: the whole "
-        "change, direct and downstream, that its interventions make.",
-        no_graph=True,
-    )
+    if case.shifts.decides:
+        yield Finding(
+            DOUBTFUL,
+            f"The graph rests on the mean shifts alone, since {found.no_graph}. A latent is the "
+            "change that its interventions make, less what passes through its effects.",
+        )
+    else:
+        why = case.shifts.why_not
+        why = "no latent's shift contains another's" if why is None else why
+        either = f" The shifts give none either: {why}." * bool(why)
+        yield Finding(
+            DOUBTFUL,
+            f"No graph is claimed: {found.no_graph}.{either} Each latent is instead a programme: "
+            "the whole change, direct and downstream, that its interventions make.",
+            no_graph=True,
+        )
     placed = found.targets >= 0
     loose, astray = placed & (found.fit < _CLOSE), placed & (found.fit < ALIKE)
     yield measured(
