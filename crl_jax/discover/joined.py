@@ -36,18 +36,20 @@ def joined(
     """
     weights, against = found.adjacency, shifts.directed & ancestors(found.adjacency).T
     bound = np.sqrt(shifts.errors**2 + errors**2 + (SATURATION * shifts.weights) ** 2)
-    adds = (np.abs(shifts.weights - weights) > _REFUTED * bound) | (weights == 0)
-    whole = not shifts.dense.any()
-    counts = {
-        "span": True,
-        "order": whole and not against.any(),
-        "graph": whole and overrule & adds,
+    differs = np.abs(shifts.weights - weights) > _REFUTED * bound
+    seen = np.abs(shifts.weights) > _SEEN * shifts.errors
+    changes = (shifts.directed & (differs | (weights == 0))) | (differs & ~seen & (weights != 0))
+    whole, some = not shifts.dense.any(), shifts.directed.any()
+    takes_over = {
+        "span": some,
+        "order": some and whole and not against.any(),
+        "graph": whole and overrule and changes.any(),
     }
-    if not (shifts.directed & counts[found.identified]).any():
+    if not takes_over[found.identified]:
         return None
     # An intervention that cuts only in part leaves its effects an edge from each further ancestor.
     kept = unread(weights, shifts) & ~ancestors(shifts.directed)
-    kept |= (weights != 0) & (np.abs(shifts.weights) > _SEEN * shifts.errors)
+    kept |= (weights != 0) & seen
     return strongest_dag(2.0 * shifts.directed + kept, 0)
 
 

@@ -8,11 +8,13 @@ from crl_jax.analysis.containment import Containment, Regression
 from crl_jax.analysis.effects import LEVEL
 from crl_jax.analysis.profiles import Profiles, overlap
 from crl_jax.discover.graph import ancestors
+from crl_jax.support.spacing import spaced
 
 # In nats: what an edge must gain in the search, and the most that one feature may add in a test.
 _PRICE, _MOST_EACH, _FITTED_WEIGHT = 4.0, 3.0, 2.0
 # The search tries so many further effects of a cause at a time.
 _TRIED = 6
+_PROBED = 40
 # Past this share of the features, a latent's own are not few.
 DENSE, FEATURES_A_LATENT, FEWEST_FEATURES = 0.55, 4, 20
 # A cause has so many features of its own, and leaves at most this share of its effect's alone.
@@ -154,6 +156,13 @@ def tested(shifts: Profiles, chance: np.ndarray, edges: np.ndarray) -> ShiftGrap
         directed[i, j] = _contains(model.pair(whole, i, j))
     clear &= (np.abs(whole.weights) > _WEIGHT * errors) & ~dense & ~dense[:, None]
     return ShiftGraph(whole.weights, errors, clear & directed, clear & ~directed, dense)
+
+
+def are_distinct(profiles: Profiles) -> bool:
+    """Tell whether `profiles` (some, features) are clear and sparse, and so tell latents apart."""
+    some = profiles.take(spaced(np.arange(len(profiles.values)), _PROBED))
+    clear = np.median(some.clear.sum(1)) >= FEWEST_FEATURES
+    return bool(clear and Containment(some).alone.density.min() <= DENSE)
 
 
 def searched(shifts: Profiles, start: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

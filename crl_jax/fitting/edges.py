@@ -49,8 +49,9 @@ def _batches(task: Task) -> np.ndarray | None:
     return None
 
 
-def _errors(found: Structure, moments: Moments, shares: np.ndarray) -> np.ndarray:
+def _errors(found: Structure, result: Any) -> np.ndarray:
     """Return (d, d), of weights from covariances. Each rests on the rows that cut its edge."""
+    moments, shares = result.moments, result.shares
     cov, edges = moments.transform(found.unmixing[: found.d]).cov[0], found.adjacency != 0
     rows = (moments.size[1:] * shares**2) @ found.target_matrix
     errors, noise = np.zeros(edges.shape), np.eye(found.d) - found.adjacency.T
@@ -94,61 +95,66 @@ def _along(
 ) -> tuple[Structure, ShiftGraph, np.ndarray]:
     """Weigh `edges` (d, d) by the shifts. Also return their tests, and the change of units."""
     own = shifts.graph(edges)
-    weights = (
-        np.where(unread(found.adjacency, own) & ~own.directed, found.adjacency, own.weights) * edges
-    )
+    unseen = unread(found.adjacency, own) & ~own.directed
+    weights = np.where(unseen, found.adjacency, own.weights) * edges
     again, units = restated(found, shifts.effects(found.adjacency), weights, control)
     return replace(again, scores=np.abs(again.adjacency)), own, units
+
+
+def _with_shifts(
+    task: Task, result: Any, found: Structure, shifts: Shifts
+) -> tuple[np.ndarray | None, Edges, ShiftCheck]:
+    """Return the edges (d, d) that replace those `found`, if any do, and the evidence on all."""
+    seen, stability = found.adjacency != 0, found.stability
+    assert stability is not None
+    read = shifts.graph(shifts.beside(seen))
+    strong = np.abs(read.weights) > (task.config.edge_threshold or 0)
+    read = read._replace(directed=read.directed & strong, related=read.related & strong)
+    # Covariances show who is whose ancestor, whether interventions cut or not.
+    read = read.directed_by(ancestors(seen))
+    linear = result.network.architecture.encoder == "factors"
+    ample = shifts.features.sum() >= _AMPLE_FEATURES * found.d
+    chosen = joined(found, _errors(found, result), read, linear and ample)
+    decides, taken = chosen is not None, seen if chosen is None else chosen
+    related = read.related & ~taken & ~taken.T
+    if (own := related | (read.directed & decides)).any():
+        # An edge that both kinds of evidence show holds as long as either does.
+        stability = np.maximum(own * shifts.stability(read, _batches(task)), stability * taken)
+    agrees = read.directed & ((read.weights * found.adjacency > 0) | decides)
+    edges = Edges(seen & taken, agrees, read.weights * related, read.errors, stability)
+    return (
+        chosen,
+        edges,
+        ShiftCheck(None, decides, related, read.dense, int((~shifts.features).sum())),
+    )
 
 
 def graph_of(task: Task, result: Any, found: Structure, some: Sample | None) -> Graph:
     """Join the evidence on the graph of a `Result`, and hold it to the user's known edges."""
     assert found.stability is not None
-    batches, errors_of = (
-        _batches(task),
-        partial(_errors, moments=result.moments, shares=result.shares),
-    )
-    stability = np.minimum(found.stability, _reweighted(found, some, batches) if some else 1)
-    found, seen = replace(found, stability=stability), found.adjacency != 0
-    edges, check, chosen = Edges.none(found.d)._replace(by_covariances=seen), ShiftCheck(), None
+    stability = np.minimum(found.stability, _reweighted(found, some, _batches(task)) if some else 1)
+    found = replace(found, stability=stability)
     if isinstance(shifts := _shifts(task, result, found), str):
-        check = check._replace(why_not=shifts)
-    else:
-        read = shifts.graph(shifts.beside(seen))
-        strong = np.abs(read.weights) > (task.config.edge_threshold or 0)
-        read = read._replace(directed=read.directed & strong, related=read.related & strong)
-        # Covariances show who is whose ancestor, whether interventions cut or not.
-        read = read.directed_by(ancestors(seen))
-        linear = result.network.architecture.encoder == "factors"
-        ample = shifts.features.sum() >= _AMPLE_FEATURES * found.d
-        chosen = joined(found, errors_of(found), read, linear and ample)
-        taken = seen if chosen is None else chosen
-        related = read.related & ~taken & ~taken.T
-        if chosen is not None or related.any():
-            own = related | (read.directed & (chosen is not None))
-            # An edge that both kinds of evidence show holds as long as either does.
-            stability = np.maximum(own * shifts.stability(read, batches), stability * taken)
-        agrees = read.directed & ((read.weights * found.adjacency > 0) | (chosen is not None))
-        edges = Edges(seen & taken, agrees, read.weights * related, read.errors, stability)
-        check = ShiftCheck(
-            None, chosen is not None, related, read.dense, int((~shifts.features).sum())
+        edges = Edges.none(found.d)._replace(
+            by_covariances=found.adjacency != 0, stability=stability
         )
-
-    if chosen is None:
-        refit = result.attempt and partial(on_edges, result.attempt)
-        structure, disputes = constrained(task, found, refit)
-        errors = np.where(structure.adjacency, errors_of(structure), edges.errors)
-        edges = edges._replace(errors=errors, stability=stability)
-        return Graph(structure, found, edges, disputes, check)
-    assert isinstance(shifts, Shifts)
-    along = partial(_along, found, shifts, result.moments.cov[0])
-    free = replace(along(chosen)[0], stability=stability * chosen)
-    structure, disputes = constrained(task, free, lambda edges: along(edges)[0])
-    _, own, units = along(structure.adjacency != 0)
-    errors = np.hypot(own.errors, SATURATION * own.weights)
-    errors = np.where(structure.adjacency, errors, edges.errors) * units
-    edges = edges._replace(related=edges.related * units, errors=errors)
-    return Graph(structure, free, edges, disputes, check)
+        check = ShiftCheck(shifts)
+    else:
+        chosen, edges, check = _with_shifts(task, result, found, shifts)
+        if chosen is not None:
+            along = partial(_along, found, shifts, result.moments.cov[0])
+            free = replace(along(chosen)[0], stability=edges.stability * chosen)
+            structure, disputes = constrained(task, free, lambda some: along(some)[0])
+            _, own, units = along(structure.adjacency != 0)
+            errors = np.hypot(own.errors, SATURATION * own.weights)
+            errors = np.where(structure.adjacency, errors, edges.errors) * units
+            edges = edges._replace(related=edges.related * units, errors=errors)
+            return Graph(structure, free, edges, disputes, check)
+    structure, disputes = constrained(
+        task, found, result.attempt and partial(on_edges, result.attempt)
+    )
+    errors = np.where(structure.adjacency, _errors(structure, result), edges.errors)
+    return Graph(structure, found, edges._replace(errors=errors), disputes, check)
 
 
 def with_reliability(result: Any, structure: Structure) -> Any:

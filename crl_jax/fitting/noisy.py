@@ -12,6 +12,7 @@ from crl_jax.data.source import Source
 from crl_jax.discover.programmes import Programmes, read_programmes
 from crl_jax.discover.read_out import ReadOut
 from crl_jax.discover.reading import Reading
+from crl_jax.discover.shift_graph import are_distinct
 from crl_jax.discover.structure import Structure
 from crl_jax.fitting.attempt import Attempt, attempt_of
 from crl_jax.fitting.encoding import encode
@@ -160,6 +161,20 @@ def _too_faint(names: list[str], signal: np.ndarray) -> list[str]:
     return [name for name, own in zip(names, signal, strict=True) if not own >= LEAST_SIGNAL]
 
 
+def _with_fewer(task: Task, read: Structure, programmes: int, factoring: Factoring) -> Task | None:
+    """Return the task to read again, if a bend was `read` as a latent beyond the `programmes`.
+
+    Those may be too few, but not if their features tell them apart, nor for sets of targets.
+    """
+    if read.d <= programmes or task.n_latents or (acting := factoring.tests.acting) is None:
+        return None
+    sets = task.max_targets is None and read.target_matrix.sum(1).max() > 1
+    single = replace(task, arguments=task.arguments | {"max_targets": 1}) if sets else None
+    return (
+        replace(single or task, n_latents=programmes) if are_distinct(acting.profiles) else single
+    )
+
+
 def _lacks_a_latent(read: Structure, programmes: Structure, factoring: Factoring) -> bool:
     """Tell whether a programme with features of its own was `read` as several other latents.
 
@@ -223,11 +238,8 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
     hopeful &= found.signal.min() > (_AMPLE_SIGNAL if far else _NO_SIGNAL)
     if hopeful and effects.certain(factoring.tests.p_values).any():
         result, passes = yield from _select(task, factoring, searches := searches and not far)
-        # Sets of targets give no more latents than there are ways in which interventions act.
-        sets = task.max_targets is None and result.structure.target_matrix.sum(1).max() > 1
-        if sets and result.structure.d > found.structure.d:
-            single = replace(task, arguments=task.arguments | {"max_targets": 1})
-            result, passes = yield from _select(single, factoring, searches)
+        if again := _with_fewer(task, result.structure, found.structure.d, factoring):
+            result, passes = yield from _select(again, factoring, searches)
         why = _why_no_graph(task, result)
         if _lacks_a_latent(result.structure, found.structure, factoring):
             why = why or "some interventions move a latent that the covariances do not show"
