@@ -150,6 +150,14 @@ def test_interventions_that_keep_their_parents_are_settled():
     assert set(model.edges_.evidence) <= {"shifts", "both"}
 
 
+def test_shifts_lift_the_doubt_of_an_empty_graph_only_where_they_could_overrule_it():
+    for genes, doubted in ((300, False), (40, True)):
+        design = replace(SMALL, degree=0.0, genes=genes, density=0.2)
+        model = fit(simulate_screen(804, design), 0)
+        assert model.edges_.empty
+        assert any("No edge was found" in text for text in model.diagnostics_.reasons) == doubted
+
+
 def test_one_faint_latent_does_not_withhold_the_graph():
     screen = simulate_screen(803, replace(SMALL, degree=1.0, spread=(0.05, 1, 1)))
     assert score(fit(screen, 0), screen)["shd"] == 0 and (screen.adjacency != 0).sum() == 3

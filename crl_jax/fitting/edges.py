@@ -122,11 +122,9 @@ def _with_shifts(
         stability = np.maximum(own * shifts.stability(read, _batches(task)), stability * taken)
     agrees = read.directed & ((read.weights * found.adjacency > 0) | decides)
     edges = Edges(seen & taken, agrees, read.weights * related, read.errors, stability)
-    return (
-        chosen,
-        edges,
-        ShiftCheck(None, decides, related, read.dense, int((~shifts.features).sum())),
-    )
+    settles = not read.dense.any() and (decides or bool(linear and ample))
+    common = int((~shifts.features).sum())
+    return chosen, edges, ShiftCheck(None, decides, related, read.dense, common, settles)
 
 
 def graph_of(task: Task, result: Any, found: Structure, some: Sample | None) -> Graph:

@@ -48,6 +48,7 @@ class ShiftCheck(NamedTuple):
         related: (d, d), true at each pair that they relate but cannot direct.
         dense: (d,), true for a latent that changes too many features to be read.
         common: How many features were left out, since many latents change them alike.
+        settles: They would have added any edge that interventions leave uncut.
     """
 
     why_not: str | None = ""
@@ -55,11 +56,7 @@ class ShiftCheck(NamedTuple):
     related: np.ndarray | None = None
     dense: np.ndarray | None = None
     common: int = 0
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether they were read at every latent."""
-        return self.dense is not None and not self.dense.any()
+    settles: bool = False
 
 
 @dataclass(frozen=True)

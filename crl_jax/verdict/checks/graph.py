@@ -141,8 +141,7 @@ def uncut(case: Case) -> Iterator[Finding]:
     """Do the data show that each latent was cut off from its causes?"""
     if (closer := case.evidence.all_rows) is None or closer.uncut is None or case.edges is None:
         return
-    # The shifts would show an edge that an intervention had left as it was.
-    if case.shifts.is_whole:
+    if case.shifts.settles:
         return
     if case.d > 1 and not case.edges.any():
         yield Finding(
@@ -170,7 +169,7 @@ def shifts(case: Case) -> Iterator[Finding]:
             "than the covariances do. That is so where interventions leave latents tied to their "
             "causes.",
         )
-    if found.decides and found.dense is not None and not found.is_whole:
+    if found.decides and found.dense is not None and found.dense.any():
         dense = [case.names[j] for j in np.flatnonzero(found.dense).tolist()]
         yield Finding(
             DOUBTFUL,
