@@ -16,11 +16,14 @@ from crl_jax.data.environments import Label
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import Pair
 from crl_jax.data.names import are_text
+from crl_jax.fitting.adaptation import adapt
 from crl_jax.fitting.pipeline import fit_steps
 from crl_jax.fitting.prepare import prepare, seed_of
 from crl_jax.fitting.scheduler import Steps, run_alone
 from crl_jax.model.generative import Model
 from crl_jax.model.pure import Transform
+from crl_jax.model.sampling import sample
+from crl_jax.model.treatment import Asked, Treatment, treatment_of
 from crl_jax.recipes import Recipe, find_recipe
 from crl_jax.store import pickles
 from crl_jax.support.arguments import check_integer
@@ -80,6 +83,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
             `low`, `high` and `q_value`, and its `agreement` with the gene's other guides.
         interactions_: With `separator`, a DataFrame with a row per combination: its `departure`
             from what its parts predict, a `q_value`, and the `latent` where it departs most.
+        doses_: A DataFrame with a few rows per intervention that acts and came in several doses:
+            the `response` at a `dose`, from `low` to `high`, and the `fitted` one. Each is a share
+            of the effect at the highest dose. `half` and `slope` are those of Hill's curve.
         loadings_: A DataFrame, features by latents: a feature's mean change, after `normalize`,
             per standard deviation of the latent in the control. Without a graph, it is the change
             that the latent's own interventions make.
@@ -150,7 +156,9 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
 
         Args:
             y: Serves as `env` only when that is absent.
-            env: (rows,), each row's environment, as strings or integers.
+            env: (rows,), each row's environment, as strings or integers. Or a table (rows,
+                interventions) of 0, 1 or a dose: a DataFrame, a sparse matrix, an AnnData, or the
+                name of one in `obsm` or of a MuData's modality. A row of zeros is a control.
             covariates: A DataFrame of what to remove. Categorical and text columns are batches,
                 and the others are numeric.
             size: (rows,), each row's total count, when `X` holds only some of the genes.
@@ -170,6 +178,31 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         """Fit, and return the latents (rows, d) of the same rows. It takes what `fit` takes."""
         same = {name: more[name] for name in ("covariates", "size", "layer") if name in more}
         return self.fit(X, y, **more).transform(X, **same)
+
+    def adapt(
+        self,
+        X: Any,
+        env: Any = None,
+        *,
+        covariates: Any = None,
+        size: Any = None,
+        layer: str | None = None,
+    ) -> Self:
+        """Return a new model that also knows these batches and labels, and these features only.
+
+        A batch is learned from its own control rows. Where no covariate names batches, all of `X`
+        is one, which replaces the fit's. Features that are absent or dead are integrated out. The
+        latents, the graph and the old interventions' effects stay as they are.
+        """
+        with blas_threads(X):
+            return self._like(adapt(self._model, self._given(X, env, covariates, size, layer)))
+
+    def _like(self, fitted: Model) -> Self:
+        other = object.__new__(type(self))
+        for name, value in vars(self).items():
+            # `set_output` changes its dict in place.
+            setattr(other, name, dict(value) if isinstance(value, dict) else value)
+        return other._adopt(fitted)
 
     def _fit_steps(self, X: Any, env: Any, **more: Any) -> Steps[Self]:
         """The same fit, for a scheduler that trains the networks of many fits together."""
@@ -201,7 +234,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         self.edge_stability_ = fitted.stability
         self.diagnostics_ = fitted.diagnostics
         self.history_ = fitted.history
-        self.n_features_in_ = int(np.prod(fitted.observation.raw_shape))
+        self.n_features_in_ = fitted.width
         self.__dict__.pop("feature_names_in_", None)
         if fitted.features is not None and are_text(fitted.features):
             self.feature_names_in_ = np.array(fitted.features, object)
@@ -219,7 +252,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         return own.get("transform", get_config()["transform_output"])
 
     def _given(self, X: Any, env: Any, covariates: Any, size: Any, layer: str | None) -> Given:
-        return Given(X, env, covariates, size, layer, self._model.observation.raw_shape[0])
+        return Given(X, env, covariates, size, layer, self.n_features_in_).opened(self._model.keys)
 
     @property
     def graph_(self) -> "nx.DiGraph":
@@ -277,6 +310,12 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         from crl_jax.model.tables import interactions_table
 
         return interactions_table(self._model)
+
+    @property
+    def doses_(self) -> "pd.DataFrame":
+        from crl_jax.model.tables import doses_table
+
+        return doses_table(self._model)
 
     @property
     def loadings_(self) -> "pd.DataFrame":
@@ -380,29 +419,67 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         """Decode latents (rows, d) into the units of X, with context latents at their mean."""
         return self._model.inverse_transform(Z)
 
+    def _treatment(self, interventions: Asked) -> Treatment:
+        treatment = treatment_of(self._model, interventions)
+        if self._model.has_graph:
+            treatment.warn_of_shared_latents()
+        return treatment
+
+    def predict_change(self, interventions: Asked) -> "pd.DataFrame":
+        """Predict each feature's change under all of `interventions` at once.
+
+        It uses the graph where one is claimed and the sum where none is, corrected by any
+        combinations that were seen. A dict gives each intervention a dose.
+
+        Returns:
+            A row for each feature: the `change` in the units of `differential`, its 90% interval
+            from `low` to `high`, and the `sum_of_parts`. `attrs["beyond"]` is true, with a warning,
+            if the combination leads beyond the fitted rows.
+        """
+        from crl_jax.model.tables import prediction_table
+
+        return prediction_table(self._model, self._treatment(interventions))
+
+    def suggest(
+        self,
+        goal: Any = None,
+        size: int | None = None,
+        *,
+        covariates: Any = None,
+        totals: Any = None,
+        layer: str | None = None,
+    ) -> "pd.DataFrame":
+        """Rank what to run next, the best first. Each row has its `interventions`, and `why`.
+
+        Args:
+            goal: Rows of a wanted state, as `transform` takes them. Sets of interventions are then
+                ranked by the `distance` that they would leave, in standard deviations of the
+                control, with its 90% interval from `low` to `high`. Without it, experiments are
+                ranked by the wrong entries of the graph that each `settles`, with so many `rows`.
+            size: The most interventions in a set. None is 2.
+            totals: What `transform` takes as `size`.
+        """
+        from crl_jax.model.suggestions import suggestions
+
+        return suggestions(self._model, self._given(goal, None, covariates, totals, layer), size)
+
     def sample(
-        self, n: int, interventions: Sequence[Label] | None = None, random_state: Seed = None
+        self, n: int, interventions: Asked | None = None, random_state: Seed = None
     ) -> "np.ndarray | pd.DataFrame":
         """Generate `n` rows of X under all of `interventions` at once. None gives the control.
 
         Counts come with their noise, and other rows without. A row escapes an intervention as
-        often as the fitted ones did. A draw that lies beyond what a table's decoder has learned is
-        drawn again, with a warning if many are.
-
-        With `separator`, "A+B" may be a combination that was never seen. Of two interventions on
-        one latent the stronger is assumed to hold, with a warning.
+        often as the fitted ones did. A table's mean changes as `predict_change` has it, with the
+        same warnings. With `separator`, "A+B" may be a combination that was never seen.
 
         Returns:
             An array, or a DataFrame with the features' names: of the library that scikit-learn's
             `set_output` or `set_config` asks for, or else of pandas after a fit on an AnnData.
         """
         check_integer("n", n, 1)
-        if isinstance(interventions, str | int):
-            raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
-        chosen = () if interventions is None else interventions
-        drawn_from = isinstance(random_state, np.random.Generator)
-        model = self._model
-        rows = model.sample(n, chosen, random_state if drawn_from else seed_of(random_state))
+        model, drawn_from = self._model, isinstance(random_state, np.random.Generator)
+        treatment = self._treatment(() if interventions is None else interventions)
+        rows = sample(model, n, treatment, random_state if drawn_from else seed_of(random_state))
         if rows.ndim > 2 or (model.keys is None and self._output == "default"):
             return rows
         from crl_jax.model.tables import samples_table

@@ -43,6 +43,9 @@ def _dense(x: Any) -> np.ndarray:
 class Differences:
     """Differences of means, after a regression on the covariates within the `groups`."""
 
+    # Of Newton's method, until a regression on several interventions has settled.
+    steps = 1
+
     def __init__(self, blocks: Blocks, groups: Sequence[np.ndarray], design: Any, p: int) -> None:
         codes, origin = codes_of(groups, design.shape[0]), None
         sums, squares = np.zeros((len(groups), p)), np.zeros(p)
@@ -56,10 +59,22 @@ class Differences:
         self._slopes = Within(design, groups).coefficients(products, sums)
         self._scale = np.sqrt(squares / sum(map(len, groups))) + 1e-300
 
-    def terms(self, at: np.ndarray, x: Any) -> tuple[list[np.ndarray], np.ndarray]:
-        """Return what is summed, and residuals of about one size, all (rows, features)."""
+    def terms(
+        self, at: np.ndarray, x: Any, known: Any = None
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return what is summed, and residuals of about one size, all (rows, features).
+
+        Args:
+            known: (rows, features), changes to take out.
+        """
         x = _dense(x) - self._origin - self._design[at] @ self._slopes
+        x = x if known is None else x - known
         return [x, x * x], x / self._scale
+
+    def changed(self, sums: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Put a `change` (groups, features) back into `sums`, as `compare` takes them."""
+        n, x, squares = sums
+        return np.array([n, x + n * change, squares + change * (2 * x + n * change)])
 
     def compare(self, own: np.ndarray, control: np.ndarray, leverage: Any) -> Contrast:
         """Sums are (terms, groups or 1, features), and start with the number of rows."""
@@ -92,6 +107,8 @@ def _patterns(design: Any, owners: Sequence[str], rows: np.ndarray) -> np.ndarra
 
 class Ratios:
     """Logarithms to the base 2 of ratios of mean counts. Sizes and covariates multiply a rate."""
+
+    steps = 3
 
     def __init__(
         self,
@@ -128,13 +145,20 @@ class Ratios:
         self._rates = rates.astype(np.float32)
         self._dispersion = (pairs / (squares @ rates**2) - 1).clip(0, 100).astype(np.float32)
 
-    def terms(self, at: np.ndarray, x: Any, size: Any) -> tuple[list[np.ndarray], np.ndarray]:
+    def terms(
+        self, at: np.ndarray, x: Any, size: Any, known: Any = None
+    ) -> tuple[list[np.ndarray], np.ndarray]:
         """As `Differences.terms`. Each count is weighed as a negative binomial would weigh it."""
         usual = self._rates[self._patterns[at]] * size[:, None].astype(np.float32)
+        usual = usual if known is None else usual * np.exp2(known)
         weight = 1 / (1 + self._dispersion * usual)
         x, usual = weight * _dense(x).astype(np.float32, copy=False), weight * usual
         terms = [x, usual, x * x, x * usual, usual * usual, weight * usual]
         return terms, (x - usual) / np.sqrt(usual + 0.1)
+
+    def changed(self, sums: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """As `Differences.changed`."""
+        return sums * np.exp2(-change * np.array([0, 0, 1, 0, 1, 2, 1])[:, None, None])
 
     def compare(self, own: np.ndarray, control: np.ndarray, leverage: Any) -> Contrast:
         """As `Differences.compare`."""

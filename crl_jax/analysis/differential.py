@@ -11,8 +11,10 @@ from scipy.stats import false_discovery_control
 from crl_jax.analysis.contrasts import Blocks, Contrast, Differences, Ratios
 from crl_jax.analysis.dependence import inflation
 from crl_jax.analysis.effects import LEVEL
+from crl_jax.analysis.regression import Regression
+from crl_jax.data.assignments import rows_by_column
 from crl_jax.data.environments import Environments
-from crl_jax.data.within import Within, add_by_code, codes_of
+from crl_jax.data.within import Within, add_by_code, add_by_member, codes_of, members_of
 
 # Of a group that is compared: a label of the control, or an environment in one level.
 FEWEST_ROWS = 10
@@ -65,12 +67,77 @@ def contrasts(
     dependent = inflation(mixtures[rows], *environments.places(rows)).mean(1, keepdims=True)
     share = len(groups[0]) / (len(groups[0]) + environments.sizes[1:, None])
     wider = share * dependent[1:] + (1 - share) * dependent[0]
-    # Labels that do nothing may still differ by more than their rows' scatter says.
-    if (labels := labels[:, labels[0, :, 0] >= FEWEST_ROWS]).shape[1] >= _FEWEST_LABELS:
-        z = model.compare(labels, control - labels, 0.0).z
-        each = (z**2).sum(1) / (z != 0).sum(1).clip(1) / dependent[0]
-        wider = wider * max(np.minimum(each, 3 * np.median(each)).mean(), 1)
-    return Contrast(*found).widened(wider)
+    return Contrast(*found).widened(wider * _among_labels(model, labels, control, dependent[0]))
+
+
+def _among_labels(model: Any, labels: np.ndarray, control: np.ndarray, dependent: Any) -> float:
+    """Return by how much more `labels` that do nothing differ than their rows' scatter says."""
+    if (labels := labels[:, labels[0, :, 0] >= FEWEST_ROWS]).shape[1] < _FEWEST_LABELS:
+        return 1.0
+    z = model.compare(labels, control - labels, 0.0).z
+    each = (z**2).sum(1) / (z != 0).sum(1).clip(1) / dependent
+    return max(np.minimum(each, 3 * np.median(each)).mean(), 1)
+
+
+def given_others(
+    read: Callable[[np.ndarray], Blocks],
+    kind: Callable[..., Differences | Ratios],
+    others: Regression,
+    design: Any,
+    p: int,
+    which: np.ndarray,
+    controls: Sequence[np.ndarray],
+) -> Contrast:
+    """As `contrasts`, for the true ones of `which` (interventions,), each given the `others`.
+
+    Args:
+        controls: The rows of each label that is meant to do nothing.
+    """
+    rows, chosen, n_rows = others.rows, others.amounts[:, others.chosen], others.amounts.shape[0]
+    lead = codes_of([rows, *rows_by_column(chosen)], n_rows)[rows]
+    groups = [rows[lead == code] for code in np.unique(lead)]
+    model: Any = kind(
+        read(rows), groups, sparse.csr_array((n_rows, 1)) if design is None else design, p
+    )
+    known, single = np.zeros((chosen.shape[1], p), np.float32), chosen.astype(np.float32)
+    mixing = np.random.default_rng(0).standard_normal((p, _MIXTURES), np.float32)
+    mixtures = np.zeros((n_rows, _MIXTURES), np.float32)
+
+    def sums_of(weights: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sums of the columns of `weights` (all rows, some), and of all rows."""
+        weights, sums = sparse.hstack([weights, others.terms[:, [0]]], format="csr"), None
+        for at, *block in read(rows):
+            terms, residual = model.terms(at, *block, single[at] @ known)
+            sums = np.zeros((1 + len(terms), weights.shape[1], p)) if sums is None else sums
+            for total, term in zip(sums[1:], terms, strict=True):
+                add_by_member(total, weights[at], term)
+            mixtures[at] = residual @ mixing
+        assert sums is not None
+        sums[0] = weights.sum(0)[:, None]
+        return sums[:, :-1], sums[:, -1:]
+
+    # Newton's steps, with the curvature of a linear model. For one of those, a step is exact.
+    places, products = others.places[others.chosen], np.zeros((others.terms.shape[1], p))
+    for _ in range(model.steps if len(places) else 0):
+        own, whole = sums_of(chosen)
+        products[places] = own[0] * model.compare(own, whole, 0.0).change
+        known += others.coefficients(products)[places]
+
+    wanted, found = np.flatnonzero(which), []
+    for some in np.split(wanted, range(step := max(_BLOCK_PAIRS // p, 1), len(wanted), step)):
+        amounts, variance = others.amounts[:, some], others.variance[some, None]
+        labels = members_of([rows[:0], *(np.intersect1d(one, rows) for one in controls)], n_rows)
+        own, whole = sums_of(sparse.hstack([amounts * amounts, labels.T]))
+        own, labels = np.split(own, [len(some)], 1)
+        # One that was left out is a part of all rows, and of the others' estimates.
+        change = model.compare(own, whole, 0.0).change * (variance * own[0] - 1).clip(0, 10)
+        change[others.chosen[some]] = known[(others.chosen.cumsum() - 1)[some[others.chosen[some]]]]
+        leverage = (variance - 1 / own[0] - 1 / len(rows)).clip(0)
+        found.append(model.compare(model.changed(own, change), whole, leverage))
+    treated = [np.searchsorted(rows, own) for own in rows_by_column(others.amounts[:, wanted])]
+    dependent = inflation(mixtures[rows], [np.arange(len(rows))], treated).mean(1, keepdims=True)
+    wider = dependent[1:] * _among_labels(model, labels, whole, dependent[0])
+    return Contrast(*np.concatenate(found, 1)).widened(wider)
 
 
 def rates(p: np.ndarray) -> np.ndarray:

@@ -14,8 +14,9 @@ from scipy.stats import false_discovery_control
 
 from crl_jax.analysis.dependence import by_memory, inflation
 from crl_jax.analysis.precision import CountingNoise
+from crl_jax.analysis.regression import Regression
 from crl_jax.data.environments import Environments
-from crl_jax.data.within import Within, add_by_code, codes_of, sum_groups
+from crl_jax.data.within import Within, add_by_code, add_by_member, codes_of, members_of, sum_groups
 from crl_jax.infer.moments import Moments
 
 # The q-value below which a change counts as found.
@@ -30,7 +31,8 @@ class Bundles:
     """The control's rows in small random bundles, then each intervention's rows as one.
 
     Attributes:
-        codes: (rows,), each row's bundle.
+        members: (rows, bundles), sparse.
+        codes: (rows,), each row's environment.
         count: Of the control's bundles.
         label: (count,), which of the control's labels each belongs to.
     """
@@ -41,9 +43,11 @@ class Bundles:
         split = [np.array_split(rng.permutation(r), max(int(len(r) / each), 1)) for r in parts]
         groups = [rows for part in split for rows in part] + environments.rows[1:]
         self.label = np.arange(len(split)).repeat([len(part) for part in split])
-        self.count, self.codes = len(self.label), codes_of(groups, n_rows)
+        self.count, self.codes = len(self.label), codes_of(environments.rows, n_rows)
+        self.members, self._groups = members_of(groups, n_rows).T.tocsr(), groups
         self.sizes = np.array([len(rows) for rows in groups], float)
-        self.design, self.within, self.environments = design, None, environments
+        self.design, self.environments = design, environments
+        self.within: Any = None
         self.leverage = np.zeros(len(environments.rows) - 1)
         if design is not None:
             self.within = Within(design, environments.rows)
@@ -52,6 +56,20 @@ class Bundles:
         share = min(np.median(self.sizes[self.count :]) / len(environments.rows[0]), 0.5)
         ranks = rng.random((_SPLITS, self.count)).argsort(1)
         self.splits = (ranks < max(share * self.count, min(self.count // 2, 15))).astype(float)
+
+    def given(self, others: Regression, codes: np.ndarray) -> None:
+        """Take the `others` out of each intervention, whose rows may then overlap.
+
+        Args:
+            codes: (rows,), groups within which the rows vary as the control's do.
+        """
+        self.design, self.within, self.codes = others.terms, others, codes
+        self.design_sums, own = (
+            sum_groups(self._groups, others.terms),
+            np.flatnonzero(others.chosen),
+        )
+        self.design_sums[self.count + own, others.places[own]] = 0
+        self.leverage = (others.variance - self.errors).clip(0)
 
     def merged(self, values: np.ndarray) -> np.ndarray:
         """Add the control's bundles up: from (bundles, ...) to (environments, ...)."""
@@ -100,8 +118,8 @@ class Tally:
 
     def add(self, at: np.ndarray, features: np.ndarray) -> "Tally":
         """Count the `features` (rows, m) of the rows numbered `at`."""
-        add_by_code(self._sums, self.bundles.codes[at], features)
-        add_by_code(self._squares, self.bundles.codes[at], features**2)
+        add_by_member(self._sums, members := self.bundles.members[at], features)
+        add_by_member(self._squares, members, features**2)
         if self._products is not None:
             self._products += self.bundles.design[at].T @ features
         return self
@@ -216,7 +234,7 @@ def moment_tests(
         h: (rows, k), of the rows numbered `at`. The direction that varies most comes first.
         noise: Of `h`. What it adds to a covariance is no effect.
     """
-    turn = whitener(h, np.maximum(bundles.codes[at] - bundles.count + 1, 0))
+    turn = whitener(h, bundles.codes[at])
     h, groups = h - h.mean(0), list(chain(*bundles.environments.places(at)))
 
     def along(axes: np.ndarray) -> tuple[np.ndarray, CountingNoise | None]:

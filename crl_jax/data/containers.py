@@ -16,8 +16,18 @@ def several_modalities(what: str, names: Iterable[str], remedy: str) -> ValueErr
     likely = "rna" if "rna" in names or not names else names[0]
     return ValueError(
         f"{what} is a MuData, with the modalities {names}. {remedy.format(repr(likely))}, with the "
-        "labels and covariates in its obs."
+        "labels and covariates in its obs. Or name the modality of the guides as env."
     )
+
+
+def measured_modality(names: list[str], of: str) -> str:
+    """Return which of a MuData's modalities holds the measurements. Its guides are not among them."""
+    if "rna" not in names and len(names) != 1:
+        raise ValueError(
+            f"Beside its guides, {of} has the modalities {names}, and none is named 'rna'. Keep "
+            "only the one to model."
+        )
+    return "rna" if "rna" in names else names[0]
 
 
 def refuse_container(value: Any, name: str) -> None:

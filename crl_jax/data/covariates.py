@@ -1,5 +1,6 @@
 """Batches and numeric covariates, as the columns of a regression."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -105,7 +106,18 @@ class Covariates:
     def units(self) -> np.ndarray:
         """(2, len(owners)): the mean and the scale that `design` takes out of each column."""
         each = (column for column in self.columns for _ in column.get("levels", [0]))
-        return np.array([(c.get("mean", 0.0), c.get("scale", 1.0)) for c in each], float).T
+        return (
+            np.array([(c.get("mean", 0.0), c.get("scale", 1.0)) for c in each], float)
+            .reshape(-1, 2)
+            .T
+        )
+
+    def batches(self) -> Iterator[tuple[str, list[str], np.ndarray]]:
+        """Yield the name, the levels and the design's columns of each factor with several levels."""
+        for column in self.columns:
+            if len(levels := column.get("levels", ())) > 1:
+                name = column["name"]
+                yield name, levels, np.flatnonzero(np.array(self.owners) == name)
 
     def spelled(self, covariates: Any, n_rows: int) -> list[Any]:
         """Return the column of `covariates` for each of these, or refuse them."""
@@ -121,10 +133,22 @@ class Covariates:
             )
         return [frame[name] for name in names]
 
+    def with_levels_of(self, covariates: Any, n_rows: int) -> tuple["Covariates", np.ndarray]:
+        """Add the new batches in `covariates`. Also return which columns of the design are old."""
+        columns, known = [], []
+        for column, values in zip(self.columns, self.spelled(covariates, n_rows), strict=True):
+            old = column.get("levels")
+            new = sorted(set(batches_of(values)[1]) - set(old)) if old else []
+            columns.append(column | {"levels": old + new} if old else column)
+            known += [True] * len(old or [0]) + [False] * len(new)
+        if len(known) > MAX_COLUMNS:
+            raise ValueError(f"With the new batches, the covariates pass {MAX_COLUMNS:,} levels.")
+        return Covariates(columns), np.array(known, bool)
+
     def design(self, covariates: Any, n_rows: int) -> sparse.csr_array:
         """Return (rows, len(owners)): an indicator per level, and each number's standard score."""
         parts = map(_encoded, self.columns, self.spelled(covariates, n_rows))
-        return sparse.hstack(list(parts), format="csr")
+        return sparse.hstack([sparse.csr_array((n_rows, 0)), *parts], format="csr")
 
 
 def _encoded(column: dict[str, Any], values: Any) -> sparse.csr_array:
@@ -135,8 +159,8 @@ def _encoded(column: dict[str, Any], values: Any) -> sparse.csr_array:
     if unseen := [level for level in seen if level not in places]:
         raise ValueError(
             f"The covariate {column['name']!r} has the batch {unseen[0]!r}, which was not seen at "
-            f"the fit, so its effect is unknown. The model knows {column['levels'][:8]}. Fit again "
-            "with rows of that batch, or relabel them as a batch that is like it."
+            f"the fit, so its effect is unknown. The model knows {column['levels'][:8]}. Call adapt "
+            "with control rows of that batch, or relabel them as a batch that is like it."
         )
     index = np.array([places[level] for level in seen])[codes]
     ones = np.ones(len(index))

@@ -1,7 +1,7 @@
 """Which row belongs to which environment, and which rows are held out."""
 
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from numbers import Integral, Real
@@ -69,7 +69,7 @@ class Environments:
         """Make interventions of these `labels` of the control."""
         groups = dict(zip(self.labels[1:], self.rows[1:], strict=True)) | self.controls
         kept = [label for label in self.controls if label not in labels]
-        found = _grouped(groups, kept)
+        found = grouped(groups, kept)
         return replace(found, aside=self.aside | found.aside)
 
     @staticmethod
@@ -96,6 +96,11 @@ def as_label(value: Any) -> Label:
     raise ValueError(
         f"Environment labels must be strings or integers, and none may be missing: got {value!r}."
     )
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Sort labels. Numbered columns of a table come before their combinations, which are text."""
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
 def encode_labels(env: Any, n_rows: int) -> tuple[list[Label], np.ndarray]:
@@ -166,19 +171,22 @@ def index_environments(env: Any, control: Any, n_rows: int) -> Environments:
         )
     if missing := [name for name in names if name not in groups]:
         raise ValueError(f"The control {missing[0]!r} is not among the labels: {shown}.")
-    return _grouped(groups, names or [_zero(labels, shown)])
+    return grouped(groups, names or [_zero(labels, shown)])
 
 
-def _grouped(groups: dict[Label, np.ndarray], names: list[Label]) -> Environments:
+def grouped(groups: dict[Label, np.ndarray], names: list[Label]) -> Environments:
+    """Pool the `groups` with these `names` as the control, and set the small ones aside."""
     controls = {name: groups.pop(name) for name in names}
     pooled = np.sort(np.concatenate(list(controls.values())))
-    aside = {label: len(groups[label]) for label in sorted(groups) if len(groups[label]) < MIN_ROWS}
-    kept = sorted(groups.keys() - aside.keys())
+    aside = {
+        label: len(groups[label]) for label in in_order(groups) if len(groups[label]) < MIN_ROWS
+    }
+    kept = in_order(groups.keys() - aside.keys())
     if len(pooled) < MIN_ROWS or not kept:
         raise ValueError(
             f"Too few rows per environment: the control and at least one intervention need "
             f"{MIN_ROWS}. The control has {len(pooled)}, and the largest intervention "
-            f"{max(map(len, groups.values()))}. Merge labels, or use single measurements instead "
+            f"{max(map(len, groups.values()), default=0)}. Merge labels, or use single measurements instead "
             "of averages. Good fits take hundreds."
         )
     return Environments([names[0], *kept], [pooled, *(groups[k] for k in kept)], controls, aside)

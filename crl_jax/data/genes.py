@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from crl_jax.data.assignments import is_table
 from crl_jax.data.environments import Label, as_label, encode_labels
 from crl_jax.data.given import Given
 
 
 def _pairs(genes: Any, given: Given, n_rows: int) -> Any:
     if isinstance(genes, str) and given.is_annotated:
+        if is_table(given.labels()):
+            raise ValueError(
+                "Where env is a table, genes must map its columns to genes, as a dict does."
+            )
         labels, codes = encode_labels(given.labels(), n_rows)
         column = given._replace(env=genes).labels() if genes in given.X.obs else None
         if column is None:

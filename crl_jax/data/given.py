@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crl_jax.data.alignment import aligned, index_of
-from crl_jax.data.containers import is_a, refuse_container
+from crl_jax.data.assignments import is_table, table_of
+from crl_jax.data.containers import is_a, measured_modality, refuse_container
 from crl_jax.data.feature_types import Fitted, are_labels, measured
 from crl_jax.data.names import Name
 from crl_jax.data.source import Source
@@ -17,6 +18,7 @@ class Given(NamedTuple):
 
     Attributes:
         width: After the fit, the number of features that it had.
+        whole: The MuData, if X is a modality of one.
     """
 
     X: Any
@@ -25,6 +27,15 @@ class Given(NamedTuple):
     size: Any = None
     layer: str | None = None
     width: int | None = None
+    whole: Any = None
+
+    def opened(self, keys: Mapping[str, Any] | None = None) -> "Given":
+        """Take the measurements of a MuData for X, if `env` or the fit's `keys` name its guides."""
+        env = (keys or {}).get("env") if self.env is None else self.env
+        if not (is_a(self.X, "mudata", "MuData") and isinstance(env, str) and env in self.X.mod):
+            return self
+        names = [name for name in self.X.mod if name != env]
+        return self._replace(X=self.X.mod[measured_modality(names, "X")], whole=self.X)
 
     @property
     def is_annotated(self) -> bool:
@@ -53,10 +64,19 @@ class Given(NamedTuple):
         return self._replace(**{name: keys[name] for name in keys if getattr(self, name) is None})
 
     def labels(self) -> Any:
-        """Return `env` as values, in the order of the rows."""
-        if isinstance(self.env, str):
-            return self._obs([self.env], "env")[self.env]
-        return self._aligned()["env"]
+        """Return `env` in the order of the rows: as values, or as a `Table` of interventions."""
+        env = self.env
+        if isinstance(env, str) and self.whole is not None and env in self.whole.mod:
+            env = self.whole.mod[env]
+        elif isinstance(env, str) and self.is_annotated and env in self.X.obsm:
+            env = self.X.obs[env] if env in self.X.obs.columns else in_memory(self.X.obsm[env])
+        elif isinstance(env, str):
+            return self._obs([env], "env")[env]
+        if not is_a(env, "anndata", "AnnData"):
+            env = self._replace(env=env)._aligned()["env"]
+            return table_of(env) if is_table(env) else env
+        order = self._replace(env=env)._aligned()["env"].to_numpy()
+        return (table := table_of(env))._replace(doses=table.doses[order])
 
     def frame(self) -> Any:
         """Return `covariates` as values, in the order of the rows."""
@@ -84,6 +104,10 @@ class Given(NamedTuple):
         apart = isinstance(covariates, dict)
         keys = {f"covariates[{key!r}]": key for key in covariates} if apart else {}
         values = {"env": self.env, "covariates": covariates, "size": self.size}
+        if is_a(self.env, "anndata", "AnnData"):
+            import pandas as pd
+
+            values["env"] = pd.Series(np.arange(self.env.n_obs), self.env.obs_names)
         values |= {name: covariates[key] for name, key in keys.items()}
         values = {name: in_memory(value) for name, value in values.items()}
         for name, value in values.items():
@@ -97,12 +121,15 @@ class Given(NamedTuple):
                 f"{argument}={names[0]!r} names a column of obs, but X is no AnnData. Pass a value "
                 "for each row."
             )
-        known = list(self.X.obs.columns)
+        obs = self.X.obs
+        if self.whole is not None:
+            obs = obs.join(self.whole.obs[self.whole.obs.columns.difference(obs.columns)])
+        known = list(obs.columns)
         if missing := [name for name in names if name not in known]:
             raise ValueError(
                 f"obs has no column {missing[0]!r} for {argument}. It has {known[:20]}."
             )
-        return in_memory(self.X.obs[names])[names]
+        return in_memory(obs[names])[names]
 
     def _genes(self, columns: list[Name] | None) -> Source:
         data, layers = self.X, [name for name in self.X.layers if name is not None]

@@ -11,6 +11,12 @@ import numpy as np
 Name = Any
 
 
+class MissingColumns(ValueError):
+    """Some of a fit's columns are not there. They are at its `places`."""
+
+    places: list[int]
+
+
 def as_pandas(table: Any) -> Any:
     """Return a table of polars or pyarrow as one of pandas, and anything else as it is."""
     if not (hasattr(table, "to_pandas") and hasattr(table, "schema")):
@@ -85,11 +91,14 @@ def places(fitted: Sequence[Name] | None, given: Sequence[Name] | None) -> np.nd
     if wanted is None or wanted == names:
         return None
     found, counts = {name: place for place, name in enumerate(names)}, Counter(names)
-    if missing := [name for name in wanted if name not in found]:
-        raise ValueError(
-            f"X lacks columns that the model was fitted on: {missing[:5]}. Add them, or pass an "
-            "array to match the columns by position."
+    if missing := [place for place, name in enumerate(wanted) if name not in found]:
+        error = MissingColumns(
+            f"X lacks columns that the model was fitted on: {[wanted[j] for j in missing[:5]]}. "
+            "Add them, call adapt to do without them, or pass an array to match the columns by "
+            "position."
         )
+        error.places = missing
+        raise error
     if twice := [name for name, n in Counter(wanted).items() if max(n, counts[name]) > 1]:
         raise ValueError(
             f"Two columns are named {twice[0]!r}, so they cannot be matched by name. Pass the "

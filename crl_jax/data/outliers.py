@@ -12,6 +12,7 @@ from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Environments
 from crl_jax.data.fences import Fences, repeated_value
 from crl_jax.data.source import Source
+from crl_jax.data.within import members_of
 from crl_jax.support.spacing import drawn
 
 _SAMPLE_ROWS, _FEWEST_ROWS, _SAMPLE_VALUES = 5000, 300, 2_000_000
@@ -53,8 +54,7 @@ class _Groups(NamedTuple):
         # The groups that were set aside count too.
         every = np.setdiff1d(np.arange(n), control)
         sets = [control, *treated, every, *environments.controls.values()]
-        rows, ends = np.concatenate(sets), np.cumsum([0, *map(len, sets)])
-        parts = [sparse.csr_array((np.ones(len(rows)), rows, ends), (len(sets), n)).T]
+        parts = [members_of(sets, n).T]
         if source.design is not None:
             parts.append(sparse.csr_array(source.design == 1))
         member = sparse.hstack(parts, format="csr", dtype=float)

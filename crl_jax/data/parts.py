@@ -31,7 +31,11 @@ class Parts(NamedTuple):
     def of(
         cls, labels: Sequence[Label], separator: str | None, controls: Collection[Label]
     ) -> "Parts":
-        split = [split_label(label, separator, controls) for label in labels]
+        # The numbered columns of a table are text in its combinations.
+        whole = {str(label): label for label in labels}
+        split = [
+            [whole.get(str(n), n) for n in split_label(one, separator, controls)] for one in labels
+        ]
         places = {name: p for p, name in enumerate(dict.fromkeys(chain(*split)))}
         members = np.zeros((len(labels), len(places)), bool)
         for row, own in zip(members, split, strict=True):

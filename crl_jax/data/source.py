@@ -1,9 +1,10 @@
 """Rows from whatever holds them, read in blocks."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -48,6 +49,7 @@ class Source:
         self.design: Any = None
         self.known: dict[Any, Any] = {}
         self._picked, X = None, as_pandas(X)
+        self._widening: tuple[np.ndarray, np.ndarray] | None = None
         refuse_container(X, "X")
         if is_a(X, "dask.dataframe", "DataFrame"):
             raise ValueError("X is a DataFrame of dask, whose rows have no numbers. Compute it.")
@@ -85,6 +87,40 @@ class Source:
     def is_images(self) -> bool:
         return len(self.shape) == 4
 
+    def with_design(self, design: Any) -> Self:
+        """Return the same rows with other covariates."""
+        other = copy(self)
+        other.design = design
+        return other
+
+    def widened(self, live: np.ndarray, places: np.ndarray, blank: np.ndarray) -> Self:
+        """Return rows like `blank` (features,), with the columns `live` of these at `places`."""
+        other = copy(self)
+        other._picked = live if self._picked is None else self._picked[live]
+        other._widening, other.shape, other.known = (places, blank), (self.shape[0], len(blank)), {}
+        if self.names:
+            names = dict(zip(places.tolist(), (self.names[j] for j in live), strict=True))
+            other.names = [names.get(j, "") for j in range(len(blank))]
+        return other
+
+    def constant_columns(self, among: np.ndarray) -> np.ndarray:
+        """Return the places of those true in `among` (features,) that hold one value, or only NaN."""
+        found, first, start, step = np.flatnonzero(among), None, 0, 64
+        while found.size and start < self.shape[0]:
+            rows: Any = self._rows(slice(start, min(start + step, self.shape[0])))
+            rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
+            rows = rows[:, found if self._picked is None else self._picked[found]]
+            rows = rows.toarray() if sparse.issparse(rows) else rows
+            first = rows[0] if first is None else first
+            same = ((rows == first) | ((rows != rows) & (first != first))).all(0)
+            found, first, start, step = (
+                found[same],
+                first[same],
+                start + step,
+                max(self.block, step),
+            )
+        return found
+
     def column(self, index: int) -> str:
         """Name a column for a message."""
         return repr(self.names[index]) if self.names else str(index)
@@ -103,6 +139,8 @@ class Source:
         rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
         if self._picked is not None:
             rows = rows[:, self._picked]
+        if self._widening:
+            rows = _widened(rows, *self._widening)
         if rows.shape != (len(at), *self.shape[1:]):
             raise ValueError(f"X has the shape {self.shape}, but its rows came as {rows.shape}.")
         if sparse.issparse(rows):
@@ -155,6 +193,15 @@ class Source:
         return (block for _, block in self.numbered(rows))
 
 
+def _widened(rows: Any, places: np.ndarray, blank: np.ndarray) -> Any:
+    shape = rows.shape[0], len(blank)
+    if sparse.issparse(rows) and not blank.any():
+        return sparse.csr_array((rows.data, places[rows.indices], rows.indptr), shape)
+    wide = np.tile(blank.astype(np.result_type(rows.dtype, np.float32)), (shape[0], 1))
+    wide[:, places] = rows.toarray() if sparse.issparse(rows) else rows
+    return wide
+
+
 def _serves_rows(X: Any) -> bool:
     """Whether `X` has a shape, row indexing and a dtype that NumPy knows."""
     try:
@@ -183,12 +230,12 @@ def _from_frame(frame: Any, columns: list[Name] | None) -> tuple[Any, list[Name]
             )
     # The gaps of a sparse matrix are zeros, whatever those of the frame were.
     if set(fills) == {0}:
-        return _from_sparse_frame(frame), names
+        return from_sparse_frame(frame), names
     single = all(dtype == np.float32 for dtype in frame.dtypes)
     return frame.to_numpy(np.float32 if single else float, na_value=np.nan), names
 
 
-def _from_sparse_frame(frame: Any) -> Any:
+def from_sparse_frame(frame: Any) -> Any:
     arrays = [column.array for _, column in frame.items()]
     values = np.concatenate([array.sp_values for array in arrays])
     rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])

@@ -21,11 +21,21 @@ def add_by_code(sums: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None
     sums[present] += sparse.csr_array((ones, (places, np.arange(len(codes))))) @ values
 
 
+def add_by_member(sums: np.ndarray, members: Any, values: np.ndarray) -> None:
+    """As `add_by_code`, where the sparse `members` (rows, groups) may have a row in several."""
+    present = np.unique(members.indices)
+    sums[present] += members[:, present].T.tocsr().astype(values.dtype) @ values
+
+
+def members_of(groups: Sequence[np.ndarray], n_rows: int) -> sparse.csr_array:
+    """Return (groups, rows), with 1 where a row is in a group."""
+    rows, ends = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
+    return sparse.csr_array((np.ones(len(rows)), rows, ends), (len(groups), n_rows))
+
+
 def sum_groups(groups: Sequence[np.ndarray], design: Any) -> np.ndarray:
     """Return (groups, q): the sums of a sparse `design` (rows, q) over each group's rows."""
-    rows, ends = np.concatenate(groups), np.cumsum([0, *map(len, groups)])
-    member = sparse.csr_array((np.ones(len(rows)), rows, ends), (len(groups), design.shape[0]))
-    return (member @ design).toarray()
+    return (members_of(groups, design.shape[0]) @ design).toarray()
 
 
 class Within:

@@ -15,11 +15,11 @@ from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.generative import Model
+from crl_jax.model.outcomes import Outcomes
 from crl_jax.model.summary import Summary
 from crl_jax.model.treatment import treatment_of
 from crl_jax.verdict.finding import listed
 
-_DRAWS = 20_000
 # In the control's standard deviations, what a sound model misses of a combination's mean: this
 # much, and this share of its length.
 _USUAL_ERROR, _USUAL_SHARE = 0.1, 0.05
@@ -53,7 +53,7 @@ def _extended(parts: Parts, task: Task, model: Model, moments: Moments) -> Model
     q_value = effects.q_values(chdtrc(white.mean.shape[1], shift))
     q_value[fitted] = summary.q_value
     structure = density.structure()
-    guides = summary.guides and summary.guides.among(fitted)
+    guides = summary.guides and summary.guides.take(np.where(fitted, fitted.cumsum() - 1, -1))
     more = {"rows": task.environments.sizes[1:], "q_value": q_value, "guides": guides}
     summary = Summary.of(moments, structure, density.responding, **summary._asdict() | more)
     return replace(model, labels=task.labels, structure=structure, summary=summary)
@@ -81,16 +81,14 @@ def _departure(
 ) -> tuple[float, float, int]:
     """Compare intervention `e` with its parts `names`. Return the distance, its p and its place."""
     structure, treatment = model.structure, treatment_of(model, names)
-    drawn = model.draw(np.random.default_rng(0), _DRAWS, treatment).mean(0)
+    drawn = Outcomes(model).scores(treatment)
     axes, whitener = structure.unmixing[: structure.d], moments.whitener()
     gap = moments.mean[e + 1] - drawn
     size, length = (np.linalg.norm(whitener @ one) for one in (gap, drawn - moments.mean[0]))
     white = moments.whitened()
     known = np.append(sources, e) + 1
     spread = np.linalg.eigvalsh(white.cov[known]).mean(1).clip(1)
-    error = (
-        (spread / white.size[known]).sum() + (len(sources) - 1) ** 2 / white.size[0] + 1 / _DRAWS
-    )
+    error = (spread / white.size[known]).sum() + (len(sources) - 1) ** 2 / white.size[0]
     usual = (_USUAL_ERROR + _USUAL_SHARE * length) ** 2
     p = 1 - chndtr(size**2 / error, len(gap), usual / error)
     # A departure passes on to the latent's effects, which is taken out again.
@@ -143,8 +141,4 @@ def with_combinations(whole: Task, fitted: Task, model: Model, found: Structure)
         q_value=q_value,
         latent=latent.astype(int),
     )
-    *reasons, assumption = model.diagnostics.reasons
-    reasons += [_note(compared, model.latent_names()), assumption]
-    return replace(
-        model, combinations=compared, diagnostics=replace(model.diagnostics, reasons=reasons)
-    )
+    return replace(model, combinations=compared).with_note(_note(compared, model.latent_names()))

@@ -12,7 +12,7 @@ from crl_jax.analysis.effects import whitener
 from crl_jax.analysis.factors import Factors, find_factors
 from crl_jax.data.environments import MIN_ROWS, Environments, Label
 from crl_jax.data.within import codes_of
-from crl_jax.fitting.effect_tests import covariance, find_effects
+from crl_jax.fitting.effect_tests import bundles_of, covariance, find_effects
 from crl_jax.fitting.feed import Feed
 from crl_jax.support.spacing import spaced
 from crl_jax.verdict.finding import ControlCheck
@@ -71,7 +71,7 @@ class _Labels:
         controls = {label: rows.pop(label) for label in control}
         pooled = np.sort(np.concatenate(list(controls.values())))
         environments = Environments([control[0], *rows], [pooled, *rows.values()], controls)
-        tested = find_effects(self.feed, environments, self._factors)
+        tested = find_effects(self.feed, bundles_of(self.feed, environments), self._factors)
         return dict(zip(others, tested.p_values, strict=True))
 
 

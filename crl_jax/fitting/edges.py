@@ -40,12 +40,9 @@ def _batches(task: Task) -> np.ndarray | None:
     """Return each row's batch (rows,), by the first covariate that has any. Many are pooled."""
     if task.feed.adjustment is None:
         return None
-    covariates = task.feed.adjustment.covariates
-    for column in covariates.columns:
-        if (count := len(column.get("levels", ()))) > 1:
-            own = np.flatnonzero(np.array(covariates.owners) == column["name"])
-            batches = task.feed.source.design[:, own] @ np.arange(float(count))
-            return np.rint(batches).astype(int) % _MOST_FOLDS
+    for _, levels, own in task.feed.adjustment.covariates.batches():
+        batches = task.feed.source.design[:, own] @ np.arange(float(len(levels)))
+        return np.rint(batches).astype(int) % _MOST_FOLDS
     return None
 
 

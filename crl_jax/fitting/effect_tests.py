@@ -66,11 +66,15 @@ def covariance(feed: Feed, rows: np.ndarray) -> tuple[np.ndarray, int]:
     return cov, n
 
 
-def find_effects(feed: Feed, environments: Environments, factors: Factors) -> Tested:
+def bundles_of(feed: Feed, environments: Environments) -> effects.Bundles:
+    return effects.Bundles(environments, feed.source.shape[0], feed.source.design)
+
+
+def find_effects(feed: Feed, bundles: effects.Bundles, factors: Factors) -> Tested:
     """Test each intervention against the control, along `factors` and beside them."""
     axes, sd = factors.axes[:, : factors.count].astype("f4"), np.sqrt(factors.noise, dtype="f4")
-    rows, (p, k) = np.sort(np.concatenate(environments.rows)), axes.shape
-    bundles = effects.Bundles(environments, feed.source.shape[0], feed.source.design)
+    environments, (p, k) = bundles.environments, axes.shape
+    rows = np.unique(np.concatenate(environments.rows))
     mixing = np.random.default_rng(0).standard_normal((p, _MIXTURES), np.float32)
     beside, scores, mixtures = effects.Tally(bundles, p), [], []
     for at, x in feed.stream(rows):

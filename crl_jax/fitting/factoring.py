@@ -12,7 +12,7 @@ from crl_jax.analysis.curvature import straighten
 from crl_jax.analysis.factors import find_factors, further_axes
 from crl_jax.analysis.precision import Precision, power
 from crl_jax.discover.programmes import Tests
-from crl_jax.fitting.effect_tests import counting_noise, covariance, find_effects
+from crl_jax.fitting.effect_tests import bundles_of, counting_noise, covariance, find_effects
 from crl_jax.fitting.profiles import Measured
 from crl_jax.fitting.task import Task
 from crl_jax.infer.moments import Moments, unit
@@ -22,6 +22,8 @@ _PROBE_ROWS, _PROBE_VALUES = 8000, 8_000_000
 _MOST_ROWS, _CURVE_ROWS = 60_000, 20_000
 # Below this share of noise the features serve the networks better than the factors do.
 LITTLE_NOISE = 0.15
+# Above the first, or in counts, the networks never see the features.
+MOSTLY_NOISE, _ONLY_NOISE = 0.75, 0.95
 # For a graph from covariances, the least share of signal in the control along a latent.
 LEAST_SIGNAL = 0.4
 # A squared shift, over that signal's variance.
@@ -74,7 +76,14 @@ def probed_rows(rows: np.ndarray, features: int) -> np.ndarray:
 
 
 def noise_share(task: Task) -> float:
-    return noise_share_of(*covariance(task.feed, probed_rows(task.all_rows(), task.shape[0])))
+    """That of all rows, or of the control if that has nothing else for networks to learn from."""
+
+    def among(rows: np.ndarray) -> float:
+        return noise_share_of(*covariance(task.feed, probed_rows(rows, task.shape[0])))
+
+    if (every := among(task.all_rows())) > MOSTLY_NOISE:
+        return every
+    return control if (control := among(task.environments.rows[0])) > _ONLY_NOISE else every
 
 
 def noise_share_of(cov: np.ndarray, rows: int) -> float:
@@ -116,8 +125,12 @@ def factor(task: Task) -> Factoring:
     factors, wanted = find_factors(cov, n), (task.n_latents or 0) + (task.n_context or 0)
     count = max(factors.count, wanted)
     known, sd = factors.axes[:, :count].astype(np.float32), np.sqrt(factors.noise, dtype=np.float32)
-    tested = find_effects(task.feed, task.environments, replace(factors, count=count))
+    tested = find_effects(
+        task.feed, bundles_of(task.feed, task.environments), replace(factors, count=count)
+    )
     p_values, varies, rows, h, bundles, beside = tested
+    if task.multiplexed and (screened := task.multiplexed.p_values(task.labels[1:])) is not None:
+        p_values = screened
     shifts, errors = beside.shifts()
     along, along_errors = effects.Tally.of(bundles, rows, h).shifts()
     acts = effects.q_values(p_values) < effects.LEVEL

@@ -1,13 +1,16 @@
 """What a map from guide to gene adds: the effect on the own gene, and whether guides agree."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from crl_jax.analysis import differential, effects
-from crl_jax.data.names import text
+from crl_jax.analysis.contrasts import Contrast
+from crl_jax.data.names import Name, text
 from crl_jax.discover.programmes import Responding
 from crl_jax.fitting.profiles import contrasts_of
 from crl_jax.fitting.task import Task
@@ -22,17 +25,17 @@ _OWN_SHARE = 0.2
 _ALONE = 0.8
 # In standard errors, the squared length from which a shift has a direction to compare.
 _POINTED = 5.0
+# From the numbers of some features to every intervention's changes in them.
+Compare = Callable[[np.ndarray], Contrast]
 
 
-def _own_genes(task: Task, genes: list[str]) -> np.ndarray:
+def _own_genes(genes: list[str], features: list[Name] | None, compare: Compare) -> np.ndarray:
     """Return (3, interventions), as a `Contrast` has them. A gene that is no feature gets NaN."""
-    feed, found = task.feed, np.full((3, len(genes)), np.nan)
-    places = {text(name): j for j, name in reversed(list(enumerate(feed.source.names or ())))}
-    if not (known := [e for e, gene in enumerate(genes) if gene and gene in places]):
-        return found
-    columns, own = np.unique([places[genes[e]] for e in known], return_inverse=True)
-    each = contrasts_of(task, task.environments, columns)
-    found[:, known] = np.array(each)[:, known, own]
+    found = np.full((3, len(genes)), np.nan)
+    places = {text(name): j for j, name in reversed(list(enumerate(features or ())))}
+    if known := [e for e, gene in enumerate(genes) if gene and gene in places]:
+        columns, own = np.unique([places[genes[e]] for e in known], return_inverse=True)
+        found[:, known] = np.array(compare(columns))[:, known, own]
     return found
 
 
@@ -51,20 +54,28 @@ def _agreement(moments: Moments, genes: np.ndarray, acts: np.ndarray) -> np.ndar
     return found
 
 
-def with_guides(task: Task, result: Any) -> tuple[Any, Guides | None]:
-    """Return the `Result` in which a change of a guide's own gene counts as an effect too."""
-    if task.genes is None:
-        return result, None
-    genes = [task.genes.get(label, "") for label in task.labels[1:]]
-    change, error, z = _own_genes(task, genes)
+def guides_of(
+    genes: list[str], features: Any, compare: Compare, moments: Moments, p_values: np.ndarray
+) -> tuple[np.ndarray, Guides]:
+    """Also return `p_values` (interventions,) in which a change of the own gene is an effect too."""
+    change, error, z = _own_genes(genes, features, compare)
     own, reach = 2 * ndtr(-np.abs(z)), differential.REACH * error
-    acts = effects.q_values(result.p_values) < effects.LEVEL
-    agreement = _agreement(result.moments, np.array(genes), acts)
+    agreement = _agreement(moments, np.array(genes), effects.q_values(p_values) < effects.LEVEL)
     found = Guides(
         genes, change, change - reach, change + reach, differential.rates(own), agreement
     )
-    either = np.minimum(result.p_values / (1 - _OWN_SHARE), own / _OWN_SHARE).clip(max=1)
-    result = replace(result, p_values=np.where(np.isnan(own), result.p_values, either))
+    either = np.minimum(p_values / (1 - _OWN_SHARE), own / _OWN_SHARE).clip(max=1)
+    return np.where(np.isnan(own), p_values, either), found
+
+
+def with_guides(task: Task, result: Any) -> tuple[Any, Guides | None]:
+    """Return the `Result` with the p-values of `guides_of`."""
+    if task.genes is None:
+        return result, None
+    genes = [task.genes.get(label, "") for label in task.labels[1:]]
+    compare, features = partial(contrasts_of, task, task.environments), task.feed.source.names
+    p_values, found = guides_of(genes, features, compare, result.moments, result.p_values)
+    result = replace(result, p_values=p_values)
     if isinstance(result.evidence, NoisyEvidence):
         active = effects.q_values(result.p_values) < effects.LEVEL
         result = replace(result, evidence=replace(result.evidence, active=active))

@@ -25,10 +25,8 @@ def confined(task: Task, model: Model, some: Sample) -> dict[Label, tuple[str, t
         return {}
     covariates, found = model.adjustment.covariates, {}
     z, design = model.structure.latents(some.h), task.feed.source.design[some.rows]
-    for column in covariates.columns:
-        if len(levels := column.get("levels", ())) < 2:
-            continue
-        member = design[:, np.flatnonzero(np.array(covariates.owners) == column["name"])]
+    for name, levels, columns in covariates.batches():
+        member = design[:, columns]
         control = [_means(own, member[some.groups[0]]) for own in z[some.groups[0]].T]
         for e in np.flatnonzero(model.structure.targets >= 0).tolist():
             rows, j = some.groups[e + 1], model.structure.targets[e]
@@ -39,5 +37,5 @@ def confined(task: Task, model: Model, some: Sample) -> dict[Label, tuple[str, t
             absent = ~seen & (np.abs(shift) + REACH * error < _ABSENT * np.abs(shift[seen]).max())
             if absent.any():
                 both = (tuple(levels[i] for i in np.flatnonzero(own)) for own in (seen, absent))
-                found[task.labels[e + 1]] = (column["name"], *both)
+                found[task.labels[e + 1]] = (name, *both)
     return found  # type: ignore[return-value]

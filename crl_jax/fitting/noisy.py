@@ -19,6 +19,7 @@ from crl_jax.fitting.encoding import encode
 from crl_jax.fitting.factoring import (
     LEAST_SIGNAL,
     LITTLE_NOISE,
+    MOSTLY_NOISE,
     Factoring,
     Scores,
     factor,
@@ -41,8 +42,6 @@ from crl_jax.recipes import Architecture
 from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import listed
 
-# Above this share of noise, or in counts, the networks never see the features.
-_MOSTLY_NOISE = 0.75
 # For a graph from covariances: the most misfit, and the largest share of faint latents.
 _MOST_MISFIT, _MOST_FAINT = 0.05, 0.25
 _FEATURES_A_FACTOR, _NO_SIGNAL, _AMPLE_SIGNAL = 3, 0.15, 0.6
@@ -214,9 +213,9 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
     if not (task.is_table and task.encoder == "mlp" and task.recipe.yields_to_factors):
         return None
     task = _with_features(task)
-    if task.shape[0] < 3 or (share := noise_share(task)) < LITTLE_NOISE:
+    if task.shape[0] < 3 or ((share := noise_share(task)) < LITTLE_NOISE and not task.is_mixed):
         return None
-    final = task.arguments["normalize"] == "counts" or share > _MOSTLY_NOISE
+    final = task.arguments["normalize"] == "counts" or share > MOSTLY_NOISE or task.is_mixed
     if task.has_own_networks and not final:
         return None
     factoring = factor(task)
@@ -236,7 +235,11 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
     # A bend can pass for a faint programme, so a few are no reason not to try.
     hopeful = len(faint) <= _MOST_FAINT * len(names)
     hopeful &= found.signal.min() > (_AMPLE_SIGNAL if far else _NO_SIGNAL)
-    if hopeful and effects.certain(factoring.tests.p_values).any():
+    if task.is_mixed:
+        why = "the rows' covariances also hold what their other interventions do"
+    elif not effects.certain(factoring.tests.p_values).any():
+        why = "no intervention has a clear effect"
+    elif hopeful:
         result, passes = yield from _select(task, factoring, searches := searches and not far)
         if again := _with_fewer(task, result.structure, found.structure.d, factoring):
             result, passes = yield from _select(again, factoring, searches)
@@ -254,9 +257,8 @@ def fit_noisy(task: Task, last_resort: bool = False) -> Steps[NoisyFit | None]:
             result = replace(result, choice=f"Without a graph, {' and '.join(idle)} had no effect.")
     sizes = result.network.architecture
     kind = "nonlinear" if sizes.factors else "linear"
-    choice = (
-        f"A {kind} model with {sizes.latents} factors, because noise is {share:.0%} of what the "
-        f"informative features vary by. {result.choice}"
-    )
+    because = f"noise is {share:.0%} of what the informative features vary by"
+    because = "effects are taken to add" if task.is_mixed else because
+    choice = f"A {kind} model with {sizes.latents} factors, because {because}. {result.choice}"
     result = replace(result, choice=" ".join(choice.split()), measured=factoring.measured)
     return NoisyFit(task, result, final or passes)

@@ -1,6 +1,11 @@
 """One fit, from a checked task to the model and its verdict."""
 
+from dataclasses import replace
+
+from crl_jax.fitting.adding import with_adding
+from crl_jax.fitting.changes import with_changes
 from crl_jax.fitting.combinations import with_combinations, without_derived
+from crl_jax.fitting.completion import completed
 from crl_jax.fitting.noisy import NoisyFit, fit_noisy
 from crl_jax.fitting.result import Result, assemble, case_of, result_of
 from crl_jax.fitting.scheduler import Steps
@@ -16,7 +21,13 @@ from crl_jax.verdict.measures import unexplained
 def fit_steps(task: Task) -> Steps[Model]:
     """Fit, and leave each training to whoever runs these steps: see `scheduler`."""
     fitted, result = yield from _fit(task)
-    return with_combinations(task, fitted, *assemble(fitted, result))
+    model, free = assemble(fitted, result)
+    model = with_combinations(task, fitted, replace(model, joiner=task.joiner), free)
+    if task.multiplexed:
+        return completed(task, fitted, model)
+    if task.is_table and model.network.decodes:
+        model = with_changes(task, model)
+    return with_adding(model, task.parts) if task.parts else model
 
 
 def _fit(task: Task) -> Steps[tuple[Task, Result]]:

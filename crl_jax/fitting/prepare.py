@@ -13,10 +13,11 @@ from crl_jax.config import Config
 from crl_jax.data.cleaning import clean
 from crl_jax.data.confounding import confounding_warnings
 from crl_jax.data.covariates import Covariates
-from crl_jax.data.environments import Environments, control_labels, index_environments
+from crl_jax.data.environments import Environments, control_labels
 from crl_jax.data.genes import genes_of
 from crl_jax.data.given import Given
 from crl_jax.data.known_edges import KnownEdges
+from crl_jax.data.labelling import Labelling
 from crl_jax.data.leaks import leak_warnings
 from crl_jax.data.outliers import wild_covariates
 from crl_jax.data.parts import Parts
@@ -25,13 +26,14 @@ from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.controls import check_pool, check_zero
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks, find_optimizer, named_hooks
+from crl_jax.fitting.multiplexed import OPEN, Multiplexed, arrange, with_background
 from crl_jax.fitting.task import Task
 from crl_jax.model.own_encoder import as_linen, has_weights, takes
 from crl_jax.nn.pretrained import Pretrained
 from crl_jax.observations import OBSERVATIONS, choose_observation
 from crl_jax.observations.adjustment import Adjustment
 from crl_jax.observations.images import working_shape
-from crl_jax.recipes import find_recipe
+from crl_jax.recipes import find_recipe, is_built_in
 from crl_jax.recipes.architecture import ENCODERS, IMAGE_ENCODERS
 from crl_jax.support.arguments import check_choice, check_integer
 from crl_jax.support.atomic import local_path
@@ -156,6 +158,17 @@ def check_width(arguments: dict[str, Any], features: int, interventions: int) ->
         )
 
 
+def _check_adding(arguments: dict[str, Any], feed: Feed, found: Multiplexed) -> None:
+    """Only the factors of a table can have other interventions' effects taken out."""
+    recipe, shape = find_recipe(arguments["method"]), feed.observation.shape
+    usual = is_built_in(recipe) and recipe.yields_to_factors and arguments["encoder"] == "auto"
+    if found.mixed and not (usual and len(shape) == 1 and shape[0] > 2):
+        raise ValueError(
+            "Few rows carry only one intervention that acts, or none. That needs a table of three "
+            "features or more, and the default method and encoder. Or add rows with one each."
+        )
+
+
 def _needs_whole_rows(encoder: Any, source: Source, config: Config) -> bool:
     """An NNX module was built for one size of input, which is most likely that of the rows."""
     if isinstance(encoder, Pretrained) or not has_weights(encoder):
@@ -182,14 +195,13 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **mo
         more: `covariates`, `size` and `layer`.
     """
     check_arguments(arguments)
-    given, config = Given(X, env, **more), arguments["config"] or Config()
-    source, control = given.source(), arguments["control"]
-    environments = index_environments(given.labels(), control, source.shape[0])
+    given, config = Given(X, env, **more).opened(), arguments["config"] or Config()
+    source, control, separator = given.source(), arguments["control"], arguments["separator"]
+    reading = Labelling.of(given.labels(), control, separator, source.shape[0])
+    environments = reading.environments
     if genes is not None and source.is_images:
         raise ValueError("genes needs a table, and X holds images. Leave it out.")
-    genes = genes_of(
-        genes, given, [*environments.labels[1:], *environments.controls], source.shape[0]
-    )
+    genes = genes_of(genes, given, reading.names, source.shape[0])
     if source.size is not None and arguments["normalize"] != "counts":
         raise ValueError("size is each row's total count, so it needs normalize='counts'.")
     raw = isinstance(arguments["encoder"], Pretrained)
@@ -205,44 +217,61 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **mo
     model = choose_observation(arguments["normalize"], source.is_images)
     environments, fences, anomalies = clean(source, environments, arguments["normalize"], not raw)
     source = fences.around(source) if fences else source
-    check_suitability(arguments, source.is_images, len(environments.labels) - 1)
     # A generator cannot be stored, and the integer drawn from it gives the same fit.
     arguments = arguments | {"random_state": seed_of(arguments["random_state"])}
     seed = arguments["random_state"]
     seed = int(np.random.default_rng().integers(1 << 31) if seed is None else seed)
     recipe = find_recipe(arguments["method"])
+    if reading.assigned is None:
+        check_suitability(arguments, source.is_images, len(environments.labels) - 1)
     whole = _needs_whole_rows(arguments["encoder"], source, config)
 
-    def feed_of(environments: Environments) -> Feed:
-        observation = model.fit(source, environments, config, whole)
-        adjustment = (
-            Adjustment.fit(covariates, source, environments, observation) if covariates else None
+    def feed_of(environments: Environments, background: Any = None) -> Feed:
+        observation, rows, known = (
+            model.fit(source, environments, config, whole),
+            source,
+            covariates,
         )
+        if background is not None:
+            rows, known = with_background(source, covariates, background)
+        adjustment = Adjustment.fit(known, rows, environments, observation) if known else None
         fraction = config.validation_fraction or recipe.held_out
         split = environments.split(fraction, np.random.default_rng(seed))
-        return Feed(source, observation, adjustment, *split, config.device_bytes)
+        return Feed(rows, observation, adjustment, *split, config.device_bytes)
 
-    feed = feed_of(environments)
-    checked = (check_zero if control is None else check_pool)(feed, environments)
-    if checked.unlike:
-        feed = feed_of(environments := environments.unpooled(checked.unlike))
-        pooled = [label for label in pooled if label not in checked.unlike]
+    multiplexed, confounded = None, []
+    if reading.assigned:
+        multiplexed, environments, feed, checked = arrange(
+            reading, environments, feed_of, covariates
+        )
+        pooled, separator = list(multiplexed.given.controls), multiplexed.given.separator
+        check_suitability(arguments, source.is_images, len(environments.labels) - 1)
+        _check_adding(arguments, feed, multiplexed)
+        confounded = [OPEN] * multiplexed.screened.regression.is_open
+    else:
+        feed = feed_of(environments)
+        checked = (check_zero if control is None and not reading.joiner else check_pool)(
+            feed, environments
+        )
+        if checked.unlike:
+            feed = feed_of(environments := environments.unpooled(checked.unlike))
+            pooled = [label for label in pooled if label not in checked.unlike]
     # A lone label is stored as it was given, and a list or a pattern as the labels that stayed.
     several = np.iterable(control) and not isinstance(control, str | bytes)
-    if several or pooled != control_labels(control):
+    unnamed = reading.joiner and control is None
+    if pooled and not unnamed and (several or pooled != control_labels(control)):
         arguments = arguments | {"control": pooled}
 
     known = KnownEdges.of(arguments["required_edges"], arguments["forbidden_edges"])
     labels, parts = environments.labels[1:], None
-    if arguments["separator"]:
-        parts = Parts.of(labels, arguments["separator"], pooled)
+    if separator:
+        parts = Parts.of(labels, separator, pooled)
         labels = [label for label, both in zip(labels, parts.combined, strict=True) if not both]
     known.check_labels(labels)
     for name, pairs in zip(("required_edges", "forbidden_edges"), known, strict=True):
         arguments = arguments | {name: None if arguments[name] is None else pairs}
-    confounded = []
     if covariates:
-        confounded = confounding_warnings(covariates, source, environments)
+        confounded += confounding_warnings(covariates, source, environments)
         anomalies = replace(anomalies, covariates=tuple(wild_covariates(covariates, source)))
     task = Task(
         arguments=arguments,
@@ -265,6 +294,8 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **mo
         budget=Budget.of(config),
         hooks=Hooks(config),
         genes=genes,
+        multiplexed=multiplexed,
+        joiner=reading.joiner,
     )
     check_width(arguments, math.prod(task.shape), task.interventions)
     found = *of_outliers(anomalies), *of_duplicates(anomalies), *of_control(checked, pooled)

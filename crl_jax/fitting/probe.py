@@ -8,7 +8,7 @@ from crl_jax.analysis import effects
 from crl_jax.analysis.factors import find_factors
 from crl_jax.analysis.grouping import group_interventions
 from crl_jax.data.environments import Environments
-from crl_jax.fitting.effect_tests import covariance, find_effects
+from crl_jax.fitting.effect_tests import bundles_of, covariance, find_effects
 from crl_jax.fitting.feed import Feed
 from crl_jax.infer.moments import Moments
 from crl_jax.support.spacing import spaced
@@ -46,7 +46,7 @@ def probe_table(feed: Feed, environments: Environments) -> Probe:
     if feed.observation.normalize == "counts":
         # Components of mere noise are chosen by the shallow rows, and would tell them apart.
         factors = find_factors(*covariance(feed, spaced(pooled, _FACTOR_ROWS)))
-        p_values = find_effects(feed, environments, factors).p_values
+        p_values = find_effects(feed, bundles_of(feed, environments), factors).p_values
     else:
         p_values = effects.combined(effects.moment_tests(bundles, rows, h[:, :_COMPONENTS]))
     room, sure = len(p_values), effects.certain(p_values)

@@ -1,9 +1,8 @@
 """The profiles of a table's interventions, from as many rows as a graph needs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from crl_jax.analysis import differential
 from crl_jax.analysis.agreement import Acting
 from crl_jax.analysis.contrasts import Contrast
 from crl_jax.analysis.profiles import Profiles
+from crl_jax.analysis.regression import Regression
 from crl_jax.data.environments import Environments
 from crl_jax.fitting.task import Task
-from crl_jax.observations.comparison import comparer
+from crl_jax.observations.comparison import compared, compared_given_others
 from crl_jax.observations.continuous import Continuous
 from crl_jax.observations.counts import Counts
 from crl_jax.support.spacing import drawn, spaced
@@ -23,17 +23,17 @@ _MOST_ROWS, _CLEAN_ROWS, _FEWEST_EACH = 50_000, 10_000, 100
 _MOST_FEATURES = 3000
 
 
-def contrasts_of(task: Task, environments: Environments, columns: np.ndarray) -> Contrast:
+def contrasts_of(task: Task, environments: Environments, columns: np.ndarray | slice) -> Contrast:
     """Compare `environments` as `differential` does, in the features `columns` (some,)."""
-    feed = task.feed
-    owners = feed.adjustment.covariates.owners if feed.adjustment else []
-    read, kind = comparer(feed.observation, feed.source, owners)
-
-    def some(rows: np.ndarray) -> Iterator[Any]:
-        return ((at, x[:, columns], *more) for at, x, *more in read(rows))
-
-    shape = feed.source.shape[0], len(columns)
-    return differential.contrasts(some, kind, environments, feed.source.design, shape)
+    feed, own = task.feed, task.multiplexed
+    if not (own and own.mixed):
+        owners = feed.adjustment.covariates.owners if feed.adjustment else []
+        return compared(feed.observation, feed.source, owners, environments, columns)
+    found, rows = own.screened.regression, np.sort(np.concatenate(environments.rows))
+    found = Regression(found.amounts, own.design(feed.source.design), rows, found.chosen)
+    wanted, owners = set(environments.labels[1:]), own.covariates.owners if own.covariates else []
+    which = np.array([name in wanted for name in own.screened.assigned.names])
+    return compared_given_others(feed.observation, feed.source, owners, found, columns, which)
 
 
 @dataclass(frozen=True)

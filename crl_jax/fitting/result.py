@@ -25,14 +25,14 @@ from crl_jax.model.generative import Model
 from crl_jax.model.network import Network
 from crl_jax.model.reach import Reach, find_reach
 from crl_jax.model.summary import Summary, name_latents
-from crl_jax.support.spacing import spaced
+from crl_jax.support.spacing import drawn, spaced
 from crl_jax.verdict.checks.graph import of_known_edges
 from crl_jax.verdict.diagnostics import Diagnostics
 from crl_jax.verdict.evidence import Evidence, NoisyEvidence
 from crl_jax.verdict.finding import Case, Dispute
 from crl_jax.verdict.judge import judge
 
-_CALIBRATION_ROWS = 4096
+_CALIBRATION_ROWS, _TIED_GROUPS, _TIED_ROWS = 4096, 32, 100
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,20 @@ def _extent(task: Task, result: Result) -> Extent:
         return np.concatenate([x for _, x in task.encoder_feed.stream(few)])
 
     held, control = some(np.concatenate(task.feed.held)), some(task.environments.rows[0])
-    return Extent.measure(result.network, result.trained.params, held, control)
+    found = Extent.measure(result.network, result.trained.params, held, control)
+    rows = drawn(task.environments.rows[0], _CALIBRATION_ROWS)
+    total = sum(x.reshape(len(x), -1).sum(0, dtype=float) for _, x in task.feed.stream(rows))
+    found = found._replace(centre=np.array(total, np.float32) / len(rows))
+    return found._replace(ties=_ties(task)) if task.is_table else found
+
+
+def _ties(task: Task) -> np.ndarray:
+    """Return (features,), as `Extent` has them."""
+    found = np.zeros(task.feed.source.shape[1], np.float32)
+    for rows in spaced(task.environments.rows, _TIED_GROUPS):
+        x = np.concatenate(list(task.feed.source.blocks(rows[:_TIED_ROWS])))
+        found = np.maximum(found, ((x[1:] == x[:-1]).sum(0, "f4") + 0.5) / (len(x) - 0.5))
+    return found
 
 
 def case_of(

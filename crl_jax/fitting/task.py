@@ -20,6 +20,7 @@ from crl_jax.fitting.batching import on_accelerator
 from crl_jax.fitting.budget import Budget
 from crl_jax.fitting.feed import Feed
 from crl_jax.fitting.hooks import Hooks
+from crl_jax.fitting.multiplexed import Multiplexed
 from crl_jax.fitting.probe import FEW, Probe, probe_table
 from crl_jax.infer.plan import Plan, first_plan, hybrid_defaults, make_plan
 from crl_jax.methods.base import Params
@@ -51,6 +52,8 @@ class Task:
         noise: (environments, features, features), if the features are a noisy table's factors.
         bent: Then, the share of their signal that lies in bends.
         genes: That of each guide, if the user gave them.
+        multiplexed: If rows carry several interventions or doses, and not all are environments.
+        joiner: If `env` was a table, what joins its columns in the label of a combination.
     """
 
     arguments: dict[str, Any]
@@ -75,6 +78,8 @@ class Task:
     noise: np.ndarray | None = None
     bent: float = 0.0
     genes: dict[Label, str] | None = None
+    multiplexed: Multiplexed | None = None
+    joiner: str | None = None
 
     @property
     def labels(self) -> list[Label]:
@@ -102,6 +107,11 @@ class Task:
     def widens(self) -> bool:
         """Whether its networks can be trained under models wider than the paper's."""
         return self.recipe.widens and is_built_in(self.recipe)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the rows of an environment carry other interventions that act."""
+        return self.multiplexed is not None and self.multiplexed.mixed
 
     @property
     def cuts(self) -> bool:

@@ -14,7 +14,7 @@ from crl_jax.support.inverse import inverse
 _PASSES, _RESAMPLES, _PRIOR_PAIRS = 4, 20, 3
 # Encoder error alone is significant in a large sample, so a score's error is at least the first.
 # Soft interventions give fainter scores, and a false edge there is mostly a true ancestor.
-_SMALLEST_ERROR, _SMALLEST_SOFT_ERROR, _LARGEST_BIAS = 0.034, 0.026, 0.06
+SMALLEST_ERROR, _SMALLEST_SOFT_ERROR, _LARGEST_BIAS = 0.034, 0.026, 0.06
 
 
 class Edges(NamedTuple):
@@ -89,7 +89,7 @@ def edge_thresholds(backward: Array, allowed: Array, rows: Array, rules: Rules) 
     bias = (spread**2 - chance).clip(0, _LARGEST_BIAS**2) * pairs / (pairs + _PRIOR_PAIRS)
     rows = rows.clip(1)
     # With few rows the latents are uncertain too, which the scores' own errors leave out.
-    least = jnp.where(rules.soft, _SMALLEST_SOFT_ERROR, _SMALLEST_ERROR)
+    least = jnp.where(rules.soft, _SMALLEST_SOFT_ERROR, SMALLEST_ERROR)
     floor = jnp.maximum(least, 0.65 * least + 0.8 / jnp.sqrt(rows))
     found = quantile(pairs) * jnp.maximum(floor, jnp.sqrt(1 / rows + bias))
     return jnp.where(rules.threshold < 0, found, rules.threshold)

@@ -1,6 +1,6 @@
 """What the fitted rows were like, so that rows of another kind get a warning."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from crl_jax.model.network import Network
 PROBED = {True: 512, False: 64}
 _ERROR_MARGIN, _STRANGE_SHARE = 3, 0.25
 _COLLAPSED, _FEWEST_ROWS = 0.1, 20
+# Twice the negative logarithm of a chance that can be ruled out.
+_UNHEARD = 40
 _REMEDY = "Pass them in the units of the fit, and logged or scaled only if those rows were."
 
 
@@ -31,10 +33,29 @@ class Extent(NamedTuple):
     Attributes:
         error: A row's mean squared error that the decoder seldom exceeds, if there is one.
         spread: Of the control.
+        centre: (inputs,), the control's mean. Earlier releases stored none, nor `ties`.
+        ties: (features,) of a table: the most often that two rows of an environment are equal there.
     """
 
     error: float | None
     spread: float
+    centre: np.ndarray | None = None
+    ties: np.ndarray | None = None
+
+    def dead(self, source: Source, among: np.ndarray, places: Any) -> np.ndarray:
+        """Return the columns that hold one value, as no fitted environment would in so many rows.
+
+        Args:
+            among: (columns,), true for those to look at.
+            places: Of the columns, among the features of the fit.
+        """
+        if self.ties is None or (n := source.shape[0]) < _FEWEST_ROWS:
+            return np.zeros(0, int)
+        found = source.constant_columns(
+            among := among & (n * np.log(self.ties[places]) < -_UNHEARD)
+        )
+        # Then the rows are copies of each other.
+        return found[: 0 if len(found) > among.sum() / 2 else None]
 
     @classmethod
     def measure(

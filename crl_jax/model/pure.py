@@ -35,9 +35,9 @@ class Transform:
 
     def encode_covariates(self, covariates: Any) -> np.ndarray:
         """Map a DataFrame to (rows, columns): numbers as they are, and an indicator per batch."""
-        if (adjustment := self._static.model.adjustment) is None:
+        if (known := self._static.model.covariates) is None:
             raise ValueError("The model was fitted without covariates, so leave them out here too.")
-        (mean, scale), known = adjustment.covariates.units, adjustment.covariates
+        mean, scale = known.units
         rows = len(next(iter(covariates.values())) if isinstance(covariates, dict) else covariates)
         return known.design(covariates, rows).toarray() * scale + mean
 
@@ -50,7 +50,7 @@ class Transform:
             size: (...,), each row's total count, if the fit was given one.
         """
         model, x = self._static.model, jnp.asarray(x, float)
-        shape, observation = model.observation.raw_shape, model.observation
+        shape, observation = model.raw_shape, model.observation
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"x has the shape {x.shape}, but the model's rows have {shape}.")
         lead = x.shape[: -len(shape)]
@@ -65,26 +65,31 @@ class Transform:
             return self._latents(x.reshape(-1, *shape), design, size).reshape(*lead, -1)
 
     def _design(self, covariates: Any, lead: tuple[int, ...]) -> Array | None:
-        adjustment = self._static.model.adjustment
+        known = self._static.model.covariates
         numbers = isinstance(covariates, np.ndarray | Array) and covariates.dtype.kind in "biuf"
-        if covariates is not None and not (adjustment and numbers):
+        if covariates is not None and not (known and numbers):
             covariates = self.encode_covariates(covariates)
-        if adjustment is None:
+        if known is None:
             return None
         if covariates is None:
             raise ValueError(
-                f"The model was fitted with the covariates {adjustment.covariates.names}. Pass "
+                f"The model was fitted with the covariates {known.names}. Pass "
                 "covariates=function.encode_covariates(frame)."
             )
-        mean, scale = adjustment.covariates.units
+        mean, scale = known.units
         return (_for_each_row("covariates", covariates, lead, mean.shape) - mean) / scale
 
     def _latents(self, rows: Array, design: Array | None, size: Array | None) -> Array:
         model = self._static.model
+        if missing := model.missing:
+            blank = jnp.asarray(model.observation.blank, rows.dtype)  # type: ignore[attr-defined]
+            rows = jnp.tile(blank, (len(rows), 1)).at[:, missing.present].set(rows)
+            rows = rows.at[:, missing.lost].set(blank[missing.lost])
         rows, void = model.fences.traced(rows) if model.fences else (rows, jnp.zeros(1, bool))
         x = model.observation.traced(rows, size)
-        if (adjustment := model.adjustment) and design is not None:
-            flat = x.reshape(len(x), -1) - design @ adjustment.coefficients - adjustment.offset
+        if adjustment := model.adjustment:
+            flat = x.reshape(len(x), -1) - adjustment.offset
+            flat = flat if design is None else flat - design @ adjustment.coefficients
             x = (flat / adjustment.scale).reshape(x.shape)
         x = pair(x, rows) if model.architecture.raw_shape else x
         found, crosstalk = model.structure, model.structure.crosstalk

@@ -50,11 +50,10 @@ class Guides(NamedTuple):
     q_value: np.ndarray
     agreement: np.ndarray
 
-    def among(self, own: np.ndarray) -> "Guides":
-        """Put these at the true places of `own`. The other interventions have no gene."""
-        genes, values = np.full(len(own), "", object), np.full((5, len(own)), np.nan)
-        genes[own], values[:, own] = self.gene, self[1:]
-        return Guides(genes.tolist(), *values)
+    def take(self, chosen: np.ndarray) -> "Guides":
+        """Keep those with the numbers `chosen`. -1 stands for one without a gene."""
+        values = np.pad(self[1:], ((0, 0), (0, 1)), constant_values=np.nan)[:, chosen]
+        return Guides(np.array([*self.gene, ""], object)[chosen].tolist(), *values)
 
 
 class Edges(NamedTuple):
@@ -87,7 +86,9 @@ class Summary(NamedTuple):
         names: Of the latents.
         intervals: (interventions, 4), the ends for `effect` and for `responding`.
         shifts: (interventions, d), of the latents' means. Earlier releases stored neither, nor
-            `guides` and `edges`.
+            those below.
+        scores, whitener: (interventions, k), the shifts of the representation, and (k, k), which
+            makes that white in the control.
     """
 
     rows: np.ndarray
@@ -100,6 +101,8 @@ class Summary(NamedTuple):
     shifts: np.ndarray | None = None
     guides: Guides | None = None
     edges: Edges | None = None
+    scores: np.ndarray | None = None
+    whitener: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -107,8 +110,10 @@ class Summary(NamedTuple):
     ) -> "Summary":
         """Measure what follows from the `moments` of the representation."""
         effect, shares = sizes(moments), np.where(structure.targets >= 0, shares, np.nan)
-        shifts = (moments.mean[1:] - moments.mean[0]) @ structure.unmixing[: structure.d].T
-        more |= {"effect": effect, "responding": shares, "shifts": shifts}
+        scores = moments.mean[1:] - moments.mean[0]
+        more |= {"effect": effect, "responding": shares, "scores": scores}
+        more |= {"shifts": scores @ structure.unmixing[: structure.d].T}
+        more |= {"whitener": moments.whitener()}
         more["intervals"] = intervals(moments, effect, shares)
         return cls(**more)
 

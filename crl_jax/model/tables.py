@@ -10,8 +10,11 @@ from crl_jax.data.containers import refuse_container
 from crl_jax.data.feature_types import Fitted, are_labels, measured
 from crl_jax.data.given import Given, in_memory
 from crl_jax.data.names import as_index, text, to_find
+from crl_jax.model import prediction
 from crl_jax.model.generative import Model
+from crl_jax.model.prediction import Predictor
 from crl_jax.model.summary import Edges, Summary
+from crl_jax.model.treatment import Treatment
 
 
 def _summary(model: Model, name: str) -> Summary:
@@ -22,6 +25,11 @@ def _summary(model: Model, name: str) -> Summary:
 
 def _interventions(model: Model) -> pd.Index:
     return pd.Index(model.labels[1:], name="intervention")
+
+
+def _features(model: Model) -> pd.Index:
+    index = as_index(model.features) if model.features else pd.RangeIndex(model.width)
+    return index.rename("feature") if index.nlevels == 1 else index
 
 
 def effects_table(model: Model) -> pd.DataFrame:
@@ -72,9 +80,26 @@ def edges_table(model: Model) -> pd.DataFrame:
 def loadings_table(model: Model) -> pd.DataFrame:
     if (loadings := _summary(model, "loadings_").loadings) is None:
         raise AttributeError("Only a model of a table has loadings_.")
-    index = as_index(model.features) if model.features else pd.RangeIndex(len(loadings.values))
-    index = index.rename("feature") if index.nlevels == 1 else index
-    return pd.DataFrame(loadings.values, index, model.latent_names(), copy=True)
+    return pd.DataFrame(loadings.values, _features(model), model.latent_names(), copy=True)
+
+
+def prediction_table(model: Model, treatment: Treatment) -> pd.DataFrame:
+    if model.changes is None:
+        model.check_decodes()
+        raise ValueError(
+            "This model was stored without the changes that predictions need. Fit it again."
+            if model.architecture.is_table
+            else "predict_change is for the features of a table. For images, use sample."
+        )
+    found = (predictor := Predictor(model)).predict(treatment)
+    reach = prediction.REACH * np.sqrt(found.variance)
+    columns = {"change": found.change, "low": found.change - reach, "high": found.change + reach}
+    table = pd.DataFrame(columns | {"sum_of_parts": found.parts.sum(0)}).iloc[model.present]
+    table = table.set_axis(_features(model))
+    table.attrs["beyond"] = predictor.warn(treatment)
+    if rule := model.changes.adding:
+        table.attrs |= {"held_out_error": rule.error, "held_out_error_of_sum": rule.error_of_sum}
+    return table
 
 
 def interactions_table(model: Model) -> pd.DataFrame:
@@ -83,6 +108,26 @@ def interactions_table(model: Model) -> pd.DataFrame:
     latent = np.array([*model.latent_names(), ""], object)[found.latent]
     columns = {"departure": found.departure, "q_value": found.q_value, "latent": latent}
     return pd.DataFrame(columns, pd.Index(found.labels, name="combination"))
+
+
+def doses_table(model: Model) -> pd.DataFrame:
+    names = ["intervention", "dose", "rows", "response", "low", "high", "fitted", "half", "slope"]
+    points = [
+        (
+            one.label,
+            dose,
+            rows,
+            y,
+            y - REACH * error,
+            y + REACH * error,
+            one.amount(dose),
+            one.half,
+            one.slope,
+        )
+        for one in model.doses
+        for dose, rows, y, error in zip(one.dose, one.rows, one.response, one.error, strict=True)
+    ]
+    return pd.DataFrame(points, columns=names)
 
 
 def samples_table(model: Model, rows: np.ndarray, library: str) -> Any:
@@ -117,7 +162,8 @@ def annotate(model: Model, given: Given) -> None:
         refuse_container(given.X, "X")
         raise ValueError(f"annotate needs an AnnData, not a {type(given.X).__name__}.")
     data, keys = given.X, model.keys or {}
-    if given.env is not None or keys.get("env") in data.obs:
+    named = [*data.obs.columns, *data.obsm, *(() if given.whole is None else given.whole.mod)]
+    if given.env is not None or keys.get("env") in named:
         latents, responded = model.latents_and_responses(given)
     else:
         latents, responded = model.transform(given), None

@@ -1,34 +1,52 @@
-"""From the labels that a user asks to sample under to the interventions of the latent model."""
+"""From the labels that a user asks about to interventions of the latent model, and its draws."""
 
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from crl_jax.data.environments import Label, as_label, control_labels
 from crl_jax.data.parts import Parts, split_label
-from crl_jax.discover.combined import Combined
+from crl_jax.discover.extended import core, fitted_as
+from crl_jax.discover.programmes import Responding
+from crl_jax.support.arguments import check_number
 
 if TYPE_CHECKING:
     from crl_jax.model.generative import Model
 
+Asked = Sequence[Label] | Mapping[Label, float]
+# In the control's variances, a squared shift below which an intervention shows no direction.
+UNSHIFTED = 0.05
+
 
 class Treatment(NamedTuple):
-    """Interventions that are applied at once.
+    """Interventions that are applied at once, the strongest first. Arrays have a row for each.
 
     Attributes:
-        numbers: In the latent model, the weakest first.
-        shares: (numbers,), of the rows that respond to each.
-        overridden: Pairs of labels that share a latent, the one that holds first.
+        numbers: In the latent model.
+        shares: Of the rows that respond.
+        hits: (some, d).
+        amounts: The share of its full effect that its dose gives.
     """
 
-    numbers: list[int]
+    labels: list[Label]
+    numbers: np.ndarray
     shares: np.ndarray
-    overridden: list[tuple[Label, Label]]
+    hits: np.ndarray
+    amounts: np.ndarray
 
-    def warn(self) -> None:
-        for stronger, weaker in self.overridden:
+    def only(self, i: int) -> "Treatment":
+        return Treatment(*(part[i : i + 1] for part in self))  # type: ignore[arg-type]
+
+    def holding(self, responds: np.ndarray) -> np.ndarray:
+        """Return (some,): true where one `responds`, and sets a latent that no stronger sets."""
+        hits = self.hits & responds[:, None]
+        return (hits & (hits.cumsum(0) == 1)).any(1)
+
+    def warn_of_shared_latents(self) -> None:
+        for i, j in np.argwhere(np.triu(self.hits @ self.hits.T, 1)):
+            stronger, weaker = self.labels[i], self.labels[j]
             warnings.warn(
                 f"{stronger!r} and {weaker!r} act on the same latent. Each sets it, so their "
                 f"effects are not added: the stronger, {stronger!r}, is assumed to hold there.",
@@ -38,32 +56,40 @@ class Treatment(NamedTuple):
 
 def _numbers(model: "Model", labels: list[Label], label: Label) -> list[int]:
     """Return the interventions of which `label` consists, as places in `labels`."""
-    separator, controls = (
-        model.arguments.get("separator"),
-        control_labels(model.arguments["control"]),
-    )
-    if label == model.labels[0] or label in controls:
+    separator, controls = model.separator, control_labels(model.arguments["control"])
+    if label not in labels and (label == model.labels[0] or label in controls):
         return []
-    if label in labels:
-        e, density = labels.index(label), model.structure.density
-        # A row may escape one part of a derived combination and not another.
-        if not (isinstance(density, Combined) and density.members[e].sum() > 1):
-            return [e]
+    # A row may escape one part of a derived combination and not another.
+    if label in labels and len(fitted_as(model.structure, e := labels.index(label)) or ()) < 2:
+        return [e]
     parts = Parts.of(labels, separator, controls)
-    alone = {name: int(e) for name, e in zip(parts.names, parts.alone, strict=True) if e >= 0}
+    alone = dict(zip(map(str, parts.names), parts.alone.tolist(), strict=True))
     for name in (names := split_label(label, separator, controls)):
-        if name in parts.names and name not in alone:
+        if str(name) not in alone or (len(names) == 1 and name not in parts.names):
+            raise ValueError(f"Unknown intervention {name!r}. Choose from {labels[:29]}.")
+        if alone[str(name)] < 0:
             raise ValueError(
                 f"{name!r} was never seen alone, and its combinations do not show what it does by "
                 "itself. Sample one of those, or add rows of it alone."
             )
-        if name not in alone:
-            raise ValueError(f"Unknown intervention {name!r}. Choose from {labels[:29]}.")
-    return [alone[name] for name in names]
+    return [alone[str(name)] for name in names]
 
 
-def treatment_of(model: "Model", interventions: Sequence[Label]) -> Treatment:
-    """Look the labels up. A combination that was not fitted stands for its parts."""
+def _amount(model: "Model", label: Label, dose: Any) -> float:
+    check_number(f"The dose of {label!r}", dose := int(dose) if isinstance(dose, bool) else dose)
+    if dose not in (0, 1) and all(one.label != label for one in model.doses):
+        raise ValueError(f"No curve of doses was fitted for {label!r}, so it takes only 0 or 1.")
+    return float(model.amount(label, dose))
+
+
+def treatment_of(model: "Model", interventions: Asked) -> Treatment:
+    """Look the labels up. A combination that was not fitted stands for its parts.
+
+    Args:
+        interventions: A mapping gives each a dose.
+    """
+    if isinstance(interventions, str | int):
+        raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
     labels, hits, shares = model.labels[1:], model.structure.target_matrix, model.shares
     strength = model.summary.effect if model.summary else np.zeros(len(labels))
     if (found := model.combinations) and found.hidden:
@@ -71,14 +97,69 @@ def treatment_of(model: "Model", interventions: Sequence[Label]) -> Treatment:
         shares, strength = (
             np.append(part, np.ones(len(found.hidden))) for part in (shares, strength)
         )
-    asked = [e for label in interventions for e in _numbers(model, labels, as_label(label))]
-    kept, overridden = list[int](), []
-    for e in sorted(dict.fromkeys(asked), key=lambda e: -strength[e]):
-        overridden += [
-            (labels[other], labels[e]) for other in kept if (hits[other] & hits[e]).any()
-        ]
-        if (hits[e] & ~hits[kept].any(0)).any():
-            kept.append(e)
-    # The order matters only where latents are shared, and is otherwise the user's.
-    kept = kept[::-1] if overridden else sorted(kept, key=asked.index)
-    return Treatment(kept, shares[kept], overridden)
+    asked = {
+        e: _amount(model, labels[e], interventions[label])
+        if isinstance(interventions, Mapping)
+        else 1
+        for label in interventions
+        for e in _numbers(model, labels, as_label(label))
+    }
+    order = sorted(filter(asked.__getitem__, asked), key=lambda e: (-strength[e], e))
+    amounts = np.array([asked[e] for e in order], float)
+    return Treatment(
+        [labels[e] for e in order], np.array(order, int), shares[order], hits[order], amounts
+    )
+
+
+class _Sharing:
+    """A generator whose first draw is given, so that several samples have the same noise."""
+
+    def __init__(self, rng: Any, first: np.ndarray) -> None:
+        self._rng, self._first = rng, [first.copy()]
+
+    def standard_normal(self, shape: tuple[int, int]) -> np.ndarray:
+        return self._first.pop() if self._first else self._rng.standard_normal(shape)
+
+
+def cut_edges(model: "Model") -> np.ndarray:
+    """Return (d, d): the weights that an intervention on their effect takes away."""
+    found, edges = model.structure, model.summary and model.summary.edges
+    cuts = model.has_graph and model.arguments["intervention"] == "perfect"
+    # Covariances show what is cut. Where they show nothing, the user's word stands.
+    seen = isinstance(core(found).density, Responding) or not edges or edges.by_covariances
+    return found.adjacency * seen * cuts
+
+
+def draw_responders(
+    model: "Model", rng: Any, n: int, treatment: Treatment, responds: np.ndarray
+) -> np.ndarray:
+    """Draw the representation (n, k) of rows in which the true ones of `responds` took hold."""
+    found, sample = model.structure, model.structure.density.sample
+    holds = treatment.holding(responds) if model.has_graph else responds & treatment.hits.any(1)
+    numbers = treatment.numbers[holds].tolist()[::-1]
+    has_equations = model.has_graph and not isinstance(core(found).density, Responding)
+    if len(numbers) < 2 or (has_equations and all(fitted_as(found, e) for e in numbers)):
+        return sample(rng, n, numbers)
+    noise = rng.standard_normal((n, len(found.origin)))
+    control, *each = (sample(_Sharing(rng, noise), n, own) for own in [[], *([e] for e in numbers)])
+    moves = np.array(each) - control
+    # Each is taken so many times that its latent ends where it would by itself.
+    means, nodes = moves.mean(1), treatment.hits[holds].argmax(1)[::-1]
+    own = (means * found.unmixing[nodes]).sum(1)
+    passed = np.linalg.inv(np.eye(found.d) - cut_edges(model)) - np.eye(found.d)
+    among = np.eye(len(nodes)) + passed[np.ix_(nodes, nodes)]
+    extra = (np.linalg.solve(among.T, own) - own) * own / (own**2 + UNSHIFTED)
+    return control + moves.sum(0) + extra @ means
+
+
+def draw(model: "Model", rng: np.random.Generator, n: int, treatment: Treatment) -> np.ndarray:
+    """Draw the representation (n, k). Each row may escape each of the interventions."""
+    if (treatment.shares % 1 == 0).all():
+        return draw_responders(model, rng, n, treatment, treatment.shares > 0)
+    responds = rng.random((n, len(treatment.shares))) < treatment.shares
+    patterns, which = np.unique(responds, axis=0, return_inverse=True)
+    h = np.empty((n, model.architecture.latents))
+    for index, pattern in enumerate(patterns):
+        rows = which.ravel() == index
+        h[rows] = draw_responders(model, rng, rows.sum(), treatment, pattern)
+    return h

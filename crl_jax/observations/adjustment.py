@@ -70,6 +70,11 @@ class Adjustment:
         parts = b, offset, np.sqrt(np.maximum(left, 1e-4)), within.means[0] @ b
         return cls(covariates, *(part.astype(np.float32) for part in parts))
 
+    @classmethod
+    def none(cls, m: int) -> Self:
+        zeros = np.zeros(m, np.float32)
+        return cls(Covariates([]), np.zeros((0, m), np.float32), zeros, zeros + 1, zeros)
+
     def remove(self, x: np.ndarray, design: Any) -> np.ndarray:
         """Adjust `x` (rows, ...) for its rows of the design."""
         flat = x.reshape(len(x), -1) - design.astype(np.float32) @ self.coefficients

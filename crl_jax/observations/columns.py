@@ -39,6 +39,29 @@ class Followers(NamedTuple):
     offset: np.ndarray
 
 
+class Imputation(NamedTuple):
+    """Standard scores that new rows lack, as `scores @ reader @ slopes + offset`.
+
+    Attributes:
+        inputs, offset: (some,).
+        reader, slopes: (inputs, k), which is 0 at those, and (k, some).
+    """
+
+    inputs: np.ndarray
+    reader: np.ndarray
+    slopes: np.ndarray
+    offset: np.ndarray
+
+    def apply(self, scores: Any) -> Any:
+        """Map (rows, inputs) to the same, in NumPy or in JAX."""
+        values = scores @ self.reader @ self.slopes + self.offset
+        if isinstance(scores, Array):
+            return scores.at[:, self.inputs].set(values)
+        scores = scores.copy()
+        scores[:, self.inputs] = values
+        return scores
+
+
 @dataclass(frozen=True)
 class Columns:
     """The fitted map from a table's normalised values to the networks' inputs.
@@ -51,6 +74,7 @@ class Columns:
         basis: (inputs, components) for a wide table, else None.
         clip: The largest absolute standard score.
         followers: None leaves the unused columns at their means.
+        imputation: In a model that was adapted to fewer features.
     """
 
     mean: np.ndarray
@@ -60,6 +84,7 @@ class Columns:
     basis: np.ndarray | None = None
     clip: float = _CLIP
     followers: Followers | None = None
+    imputation: Imputation | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,7 +119,15 @@ class Columns:
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """Map (rows, features) to (rows, *shape)."""
         scores = self.standardise(rows)
+        return self.reduced(self.imputation.apply(scores) if self.imputation else scores)
+
+    def reduced(self, scores: Any) -> Any:
+        """Map standard scores (rows, inputs) to (rows, *shape)."""
         return scores if self.basis is None else scores @ self.basis
+
+    def unreduced(self, x: np.ndarray) -> np.ndarray:
+        """Undo `reduced`."""
+        return x if self.basis is None else x @ (self.basis / (self.basis**2).sum(0)).T
 
     def traced(self, rows: Array) -> Array:
         """Do `forward` in JAX."""
@@ -103,12 +136,11 @@ class Columns:
         most = mean.astype(rows.dtype)
         scores = (rows[:, self.kept] - most - (mean - most)) / self.divisor
         scores = jnp.clip(scores, -self.clip, self.clip)
-        return scores if self.basis is None else scores @ self.basis
+        return self.reduced(self.imputation.apply(scores) if self.imputation else scores)
 
     def inverse(self, x: np.ndarray) -> np.ndarray:
         """Map (rows, *shape) back to (rows, features)."""
-        scores = x if self.basis is None else x @ (self.basis / (self.basis**2).sum(0)).T
-        rows = scores[:, self.origin] * self.scale + self.mean
+        rows = self.unreduced(x)[:, self.origin] * self.scale + self.mean
         if self.followers:
             columns, reader, slopes, offset = self.followers
             rows[:, columns] = x @ reader @ slopes + offset
@@ -123,13 +155,16 @@ class Columns:
             "components": self.basis,
             "clip": self.clip,
             "followers": self.followers and self.followers._asdict(),
+            "imputation": self.imputation and self.imputation._asdict(),
         }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Columns":
         names = ("mean", "scale", "kept", "source", "components", "clip")
         followers = record["followers"] and Followers(**record["followers"])
-        return replace(cls(*(record[name] for name in names)), followers=followers)
+        imputation = (own := record.get("imputation")) and Imputation(**own)
+        found = cls(*(record[name] for name in names))
+        return replace(found, followers=followers, imputation=imputation)
 
 
 def fit_columns(source: Source, values: Values, whole: bool = False) -> Columns:

@@ -57,8 +57,21 @@ class Continuous(Exact):
     def traced(self, rows: Array, size: Array | None) -> Array:
         return self.columns.traced(rows)
 
+    def denormalised(self, values: np.ndarray) -> np.ndarray:
+        """Undo `normalised`."""
+        return values
+
+    @property
+    def blank(self) -> np.ndarray:
+        """(features,): what stands in a row for one that is missing, until it is imputed."""
+        return self.denormalised(self.columns.mean)
+
     def inverse(self, x: np.ndarray) -> np.ndarray:
-        return self.columns.inverse(x)
+        return self.denormalised(self.columns.inverse(x))
+
+    def draw(self, rng: np.random.Generator, x: np.ndarray, change: Any = 0.0) -> np.ndarray:
+        """`change` (features,) is added, in the units of `differential`."""
+        return self.denormalised(self.columns.inverse(x) + change)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
         return self.columns.scores(self.normalised(rows))

@@ -24,6 +24,8 @@ from crl_jax.support.spacing import drawn, spaced
 
 _CALIBRATION_ROWS, _MEASURED_ROWS = 20_000, 100_000
 _DEPTHS = 200
+# In counts a row. With it, a feature that is never decoded can still be given a fold change.
+LEAST_COUNT = 1e-6
 
 
 class Noise(NamedTuple):
@@ -80,17 +82,24 @@ class Sizing(NamedTuple):
         coverage: The share of the sizes that X holds, if the user gave them.
         rescales: A row of counts that was multiplied by a factor is divided by it.
         unit: The usual such factor at the fit, which decoded rows get back.
+        seen: The share of the fit's counts that lies in features which are not missing.
     """
 
     coverage: float | None = None
     rescales: bool = False
     unit: float = 1.0
+    seen: float = 1.0
+
+    @property
+    def share(self) -> float:
+        """Of a row's size, what its total is."""
+        return (self.coverage or 1) * self.seen
 
     def of(self, rows: Any) -> tuple[Any, np.ndarray]:
         """Return `rows` (rows, features) as counts, and their sizes (rows,) by their totals."""
         if self.rescales and ((units := row_units(rows)) != 1).any():
             rows = sparse.diags_array(1 / units) @ rows
-        return rows, _totals(rows) / (self.coverage or 1)
+        return rows, _totals(rows) / self.share
 
     def blocks(self, source: Source, rows: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
         """Yield each block's row numbers, counts and sizes."""
@@ -192,7 +201,7 @@ class Counts(Log):
         if size is None:
             if self.sizing.rescales:
                 rows = rows / jax.vmap(traced_unit)(rows)[:, None]
-            size = rows.sum(1) / (self.sizing.coverage or 1)
+            size = rows.sum(1) / self.sizing.share
         ratio = size / self.depth
         logs = jnp.log1p(rows / jnp.where(ratio > 0, ratio, 1)[:, None])
         if self.depths is None:
@@ -235,6 +244,10 @@ class Counts(Log):
         tied = self.depths.tied(self.depth) * (self.sizing.coverage is None)
         return levels_of(self.sizes(source) / self.depth, len(variance)), variance, tied
 
+    @property
+    def blank(self) -> np.ndarray:
+        return np.zeros(self.raw_shape)
+
     def _decoded(self, x: np.ndarray) -> np.ndarray:
         return super().inverse(x)
 
@@ -263,10 +276,11 @@ class Counts(Log):
         typical = [part.mean() for part in np.array_split(size, min(len(size), _DEPTHS))]
         return replace(self, noise=Noise(gain, dispersion, np.array(typical), ceiling))
 
-    def draw(self, rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+    def draw(self, rng: np.random.Generator, x: np.ndarray, change: Any = 0.0) -> np.ndarray:
         if self.noise is None:
-            return self.inverse(x)
-        mean = self._expected(x) * rng.choice(self.noise.sizes, (len(x), 1)) / self.depth
+            return self.inverse(x) * 2**change
+        rates = (self._expected(x) + LEAST_COUNT * (change != 0)) * 2**change
+        mean = rates * rng.choice(self.noise.sizes, (len(x), 1)) / self.depth
         spread = self.noise.dispersion
         return rng.poisson(rng.gamma(1 / spread, mean * spread)) * self.sizing.unit
 
@@ -281,6 +295,8 @@ class Counts(Log):
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         noise = record["noise"] and Noise(**record["noise"])
-        sizing = Sizing(record["coverage"], record["rescales"], record["unit"])
+        sizing = Sizing(
+            record["coverage"], record["rescales"], record["unit"], record.get("seen", 1.0)
+        )
         depths = record["depths"] and Depths(**record["depths"])
         return cls(Columns.from_record(record), record["depth"], sizing, noise, depths)

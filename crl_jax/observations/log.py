@@ -43,5 +43,5 @@ class Log(Continuous):
     def traced(self, rows: Array, size: Array | None) -> Array:
         return self.columns.traced(jnp.log1p(rows))
 
-    def inverse(self, x: np.ndarray) -> np.ndarray:
-        return np.expm1(np.maximum(super().inverse(x), 0))
+    def denormalised(self, values: np.ndarray) -> np.ndarray:
+        return np.expm1(np.maximum(values, 0))

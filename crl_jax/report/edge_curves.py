@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from crl_jax.discover.extended import core
 from crl_jax.discover.structure import Structure
 from crl_jax.model.generative import Model
 from crl_jax.report.drawing import svg_url
@@ -56,7 +57,7 @@ def _picture(x: np.ndarray, y: np.ndarray, wide: int, high: float) -> str:
 
 def edge_curves(model: Model, edges: list[Edge]) -> list[Curve]:
     """Draw the first of `edges`, all to one scale. A linear model has none to draw."""
-    found = getattr(model.structure.density, "parts", model.structure)
+    found = core(model.structure)
     found = getattr(found.density, "curves", None) or found
     if not (edges and hasattr(own := found.density, "scm") and own.scm.curves):
         return []

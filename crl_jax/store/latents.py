@@ -1,10 +1,12 @@
 """A `Structure` and its density as a record. The kinds and the keys are the file format."""
 
+from dataclasses import replace
 from typing import Any
 
 from crl_jax.analysis.responders import Responses
 from crl_jax.discover.combined import Combined
 from crl_jax.discover.crosstalk import Crosstalk
+from crl_jax.discover.extended import Extended
 from crl_jax.discover.mechanisms import Mechanisms
 from crl_jax.discover.programmes import Responding
 from crl_jax.discover.structural import Structural
@@ -18,6 +20,7 @@ KINDS = {
     "nonlinear": Structural,
     "noisy": Responding,
     "combined": Combined,
+    "extended": Extended,
 }
 _AXES, _GRAPH = ("origin", "unmixing", "loadings"), ("scores", "thresholds", "order", "identified")
 _PARTS = ("members", "shares", "strength")
@@ -38,6 +41,12 @@ def to_record(found: Structure) -> Record:
     record: Record = {"kind": {model: kind for kind, model in KINDS.items()}[type(own)]}
     if isinstance(own, Combined):
         return record | _fields(own, _PARTS) | {"parts": to_record(own.parts)}
+    if isinstance(own, Extended):
+        added = _fields(own.added, ("whitener", "offset")) | {
+            "responses": _plain(own.added.responses)
+        }
+        more = {"parts": to_record(own.parts), "source": own.source, "added": added}
+        return record | more | _fields(found, ("targets", "hits"))
     if isinstance(own, Mechanisms):
         record["control"] = {"noise": own.noise, "offset": own.offset}
         record["intervened"] = {"noise": own.new_noise, "offset": own.new_offset}
@@ -85,6 +94,11 @@ def from_record(record: Record) -> Structure:
     if record["kind"] == "combined":
         parts = from_record(record["parts"])
         return Combined(parts, *(record[name] for name in _PARTS)).structure()
+    if record["kind"] == "extended":
+        parts, added = from_record(record["parts"]), record["added"]
+        added = Responding(**added | {"responses": Responses(**added["responses"])})
+        density = Extended(parts, record["source"], added)
+        return replace(parts, targets=record["targets"], hits=record["hits"], density=density)
     return Structure(
         **record["coordinates"],
         **{name: record["graph"][name] for name in _GRAPH},

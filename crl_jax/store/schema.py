@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+from crl_jax.analysis.doses import Dose
 from crl_jax.config import Config
 from crl_jax.data.fences import Fences
+from crl_jax.model.changes import Changes
 from crl_jax.model.combinations import Combinations
 from crl_jax.model.extent import Extent
 from crl_jax.model.generative import Model
+from crl_jax.model.missing import Missing
 from crl_jax.model.network import network_of
 from crl_jax.model.own_encoder import as_linen, kind_of
 from crl_jax.model.reach import Reach
@@ -81,6 +84,10 @@ def to_record(model: Model) -> Record:
         "combinations": model.combinations and model.combinations._asdict(),
         "fences": model.fences and vars(model.fences),
         "extent": model.extent and model.extent._asdict(),
+        "changes": model.changes and model.changes.record(),
+        "doses": [one._asdict() for one in model.doses],
+        "separator": model.joiner,
+        "missing": model.missing and model.missing._asdict(),
     }
 
 
@@ -187,4 +194,8 @@ def from_record(
         combinations=(joined := record.get("combinations")) and Combinations(**joined),
         fences=(fences := record.get("fences")) and Fences(**fences),
         extent=(extent := record.get("extent")) and Extent(**extent),
+        changes=(changes := record.get("changes")) and Changes.from_record(changes),
+        doses=[Dose(**one) for one in record.get("doses", ())],
+        joiner=record.get("separator"),
+        missing=(missing := record.get("missing")) and Missing(**missing),
     )

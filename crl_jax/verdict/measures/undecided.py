@@ -10,6 +10,11 @@ from crl_jax.infer.graph import quantile
 _ROUNDS, _LEAST_BOUND = 30, 0.09
 
 
+def strength_of_edges(z: np.ndarray, kept: np.ndarray, threshold: float) -> float:
+    """Return the variance of the Gaussian in the prior of `chance_of_edges`."""
+    return float(np.mean(np.append(z[kept], 2 * threshold) ** 2) / 3)
+
+
 def chance_of_edges(z: np.ndarray, kept: np.ndarray, threshold: float) -> np.ndarray:
     """Return (pairs,): the chance of an edge, from scores `z` (pairs,) in standard errors.
 
@@ -17,7 +22,7 @@ def chance_of_edges(z: np.ndarray, kept: np.ndarray, threshold: float) -> np.nda
     `threshold`, and their share is estimated. Their prior, a Gaussian times the square, vanishes
     at 0: a negligible edge is no edge.
     """
-    spread = np.mean(np.append(z[kept], 2 * threshold) ** 2) / 3
+    spread = strength_of_edges(z, kept, threshold)
     shrunk = spread / (1 + spread)
     evidence = shrunk * z**2 / 2 + np.log1p(shrunk * z**2) - 1.5 * np.log1p(spread)
     chance = kept.astype(float)
