@@ -158,6 +158,21 @@ def tested(shifts: Profiles, chance: np.ndarray, edges: np.ndarray) -> ShiftGrap
     return ShiftGraph(whole.weights, errors, clear & directed, clear & ~directed, dense)
 
 
+def hinted(shifts: Profiles, chance: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return (d, d): the weight, in standard errors, that each pair would have beside `edges`."""
+    model, d = Containment(shifts), len(edges)
+    promise = np.where(
+        edges | np.eye(d, dtype=bool), -1, model.promise(model.regress(np.arange(d), edges))
+    )
+    found, causes = np.zeros((d, d)), np.arange(d)
+    for effects in np.argsort(-promise)[:, : min(_TRIED, d - 1)].T:
+        fit = model.regress(causes, edges | np.eye(d, dtype=bool)[effects])
+        found[causes, effects] = (np.abs(fit.weights) / np.hypot(fit.errors, chance[:, None]))[
+            causes, effects
+        ]
+    return found * (promise >= 0) * ~ancestors(edges).T
+
+
 def are_distinct(profiles: Profiles) -> bool:
     """Tell whether `profiles` (some, features) are clear and sparse, and so tell latents apart."""
     some = profiles.take(spaced(np.arange(len(profiles.values)), _PROBED))

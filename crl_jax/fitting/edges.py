@@ -143,7 +143,8 @@ def graph_of(task: Task, result: Any, found: Structure, some: Sample | None) -> 
             _, own, units = along(structure.adjacency != 0)
             errors = np.hypot(own.errors, SATURATION * own.weights)
             errors = np.where(structure.adjacency, errors, edges.errors) * units
-            edges = edges._replace(related=edges.related * units, errors=errors)
+            hints = shifts.hints(structure.adjacency != 0)
+            edges = edges._replace(related=edges.related * units, errors=errors, hints=hints)
             return Graph(structure, free, edges, disputes, check)
     structure, disputes = constrained(
         task, found, result.attempt and partial(on_edges, result.attempt)

@@ -67,6 +67,9 @@ class Shifts:
     def graph(self, edges: np.ndarray) -> ShiftGraph:
         return shift_graph.tested(self.pooled(), self.chance, edges)
 
+    def hints(self, edges: np.ndarray) -> np.ndarray:
+        return shift_graph.hinted(self.pooled(), self.chance, edges)
+
     def beside(self, edges: np.ndarray) -> np.ndarray:
         """Return its own edges, and those of `edges` (d, d) that close no cycle with them."""
         return strongest_dag(2.0 * self.edges + edges, 0)

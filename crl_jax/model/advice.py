@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
 
 from crl_jax.analysis.effects import LEVEL
 from crl_jax.data.environments import Label, control_labels
@@ -19,7 +19,9 @@ from crl_jax.verdict.measures.undecided import chance_of_edges, strength_of_edge
 
 # The next experiment has as many treated rows as the last, and is dealt out in so many lots.
 _LOTS = 100
-_GRID = np.linspace(-12, 12, 96)
+_GRID = np.linspace(-4, 4, 32)
+# The log-odds against an edge of which nothing is seen, and a weight that leaves no doubt.
+_DOUBT, _SURE = 2.0, 30.0
 # An intervention with a lower q-value than this may yet prove to act.
 _HINT = 0.5
 
@@ -33,35 +35,45 @@ class Advice(NamedTuple):
     why: str
 
 
-def _by_covariances(model: Model, shrink: np.ndarray) -> np.ndarray:
-    """Return (steps, d, d): each entry's chance of being wrong, as its effect's error shrinks.
+def _missed(z: np.ndarray, kept: np.ndarray, bound: float, left: np.ndarray) -> np.ndarray:
+    """Return (steps, pairs): the chance that each is an edge, and is not found.
+
+    Args:
+        z, kept: (pairs,), its weight in standard errors, and whether it is an edge now.
+        left: (steps, pairs), the share of that error which is left.
+    """
+    spread, true = strength_of_edges(z, kept, bound), z[:, None] + _GRID
+    # Faint edges are what more rows are for, so they are not taken to be as rare as a verdict has it.
+    weights = true**2 * np.exp(-(true**2) / 2 / spread - _GRID**2 / 2)
+    chance = np.maximum(chance_of_edges(z, kept, bound), expit(z**2 / 2 - _DOUBT))
+    weights *= (chance / weights.sum(1).clip(1e-300))[:, None]
+    return np.array([(weights * ndtr(bound - np.abs(true) / own[:, None])).sum(1) for own in left])
+
+
+def _wrong(model: Model, summary: Summary, shrink: np.ndarray) -> np.ndarray:
+    """Return (steps, d, d), where [i, j] is the doubt about a pair that the rows of j can lift.
 
     Args:
         shrink: (steps, d), the share of each latent's error that is left.
     """
-    found = model.structure
+    found, known = model.structure, summary.edges
     bound, edges = quantile(np.array(found.d * (found.d - 1) / 2)), found.adjacency != 0
-    errors, tested = found.thresholds / bound, forward_pairs(found.order, found.d)
-    z, wrong = (found.scores / errors)[tested], np.zeros((len(shrink), found.d, found.d))
-    chance = chance_of_edges(z, edges[tested], bound)
-    spread, true = strength_of_edges(z, edges[tested], bound), z[:, None] + _GRID / 3
-    weights = true**2 * np.exp(-(true**2) / 2 / spread - (_GRID / 3) ** 2 / 2)
-    weights *= (chance / weights.sum(1))[:, None]
-    # More rows do not take the encoder's own error away.
-    for step, own in zip(
-        wrong, np.maximum(shrink, (SMALLEST_ERROR / errors).clip(max=1)), strict=True
-    ):
-        left = own[np.nonzero(tested)[1], None]
-        step[tested] = (weights * ndtr(bound - np.abs(true) / left)).sum(1)
-    return wrong
-
-
-def _by_stability(model: Model, summary: Summary, shrink: np.ndarray) -> np.ndarray:
-    """As `_by_covariances`, for edges from shifts. Each rests on the rows of both its ends."""
-    edges, stability = model.structure.adjacency != 0, model.stability
-    doubt = edges * (1.02 - stability).clip(max=0.5)
-    doubt = doubt + 0.5 * (summary.edges.related != 0) if summary.edges else doubt
-    return (doubt + doubt.T) / 2 * shrink[:, None] ** 2
+    wrong = np.zeros((len(shrink), found.d, found.d))
+    if known and known.hints is not None:
+        # A shift shows what its latent causes.
+        z = np.where(edges, np.abs(found.adjacency) / known.errors.clip(1e-9), known.hints)
+        i, j = np.nonzero(z)
+        wrong[:, j, i] = _missed(z[i, j].clip(max=_SURE), edges[i, j], bound, shrink[:, i])
+    elif found.thresholds.all() and found.d > 1 and model.has_graph:
+        # An intervention shows what it cuts. More rows do not take the encoder's own error away.
+        (i, j), errors = np.nonzero(forward_pairs(found.order, found.d)), found.thresholds / bound
+        left = np.maximum(shrink, (SMALLEST_ERROR / errors).clip(max=1))[:, j]
+        wrong[:, i, j] = _missed(
+            (found.scores / errors)[i, j].clip(max=_SURE), edges[i, j], bound, left
+        )
+    # To direct a pair takes the rows of both.
+    related = known.related != 0 if known else edges & False
+    return wrong + (related | related.T) / 4 * shrink[:, None] ** 2
 
 
 def _more_rows(model: Model, summary: Summary) -> Iterator[Advice]:
@@ -73,8 +85,7 @@ def _more_rows(model: Model, summary: Summary) -> Iterator[Advice]:
     best = (hits * (shares**2 * (1 + summary.effect) / hits.sum(1).clip(1) ** 2)[:, None]).argmax(0)
     worth = (summary.rows * shares**2) @ hits + 1
     shrink = np.sqrt(worth / (worth + added * shares[best] ** 2))
-    by_shifts = np.array_equal(found.scores, np.abs(found.adjacency)) or not found.thresholds.all()
-    entries = _by_stability(model, summary, shrink) if by_shifts else _by_covariances(model, shrink)
+    entries = _wrong(model, summary, shrink)
     # Whatever the edges, every latent is a little better known from more rows.
     curves = (entries.sum(1) + shrink / np.sqrt(worth)) * hits.any(0)
     faint = np.flatnonzero(~hits.any(1) & (summary.q_value < _HINT))

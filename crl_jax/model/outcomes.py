@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -45,11 +45,13 @@ class Outcome(NamedTuple):
     """Arrays are (features,), after `normalize`. Counts are as they are.
 
     Attributes:
+        sampled: The mean of what the observation model would draw.
         variance: Between rows, without the noise of a measurement.
         strays: The share of rows that lie beyond what the decoder has learned.
     """
 
     mean: np.ndarray
+    sampled: np.ndarray
     variance: np.ndarray
     strays: float
 
@@ -59,6 +61,7 @@ class Outcomes:
 
     def __init__(self, model: "Model") -> None:
         self.model, self.counts = model, isinstance(model.observation, Counts)
+        self._observation = cast(Continuous, model.observation)
         self._decoded: dict[bytes, np.ndarray] = {}
         self._drawn: dict[bytes, np.ndarray] = {}
 
@@ -74,22 +77,28 @@ class Outcomes:
         """Return (k,): the mean of the representation."""
         return np.sum([h.mean(0) * chance for _, h, chance in self.draws(treatment)], 0)
 
-    def values(self, x: np.ndarray) -> np.ndarray:
-        """Map what `observation` takes back to the units of an `Outcome`, (rows, features)."""
-        observation = self.model.observation
-        assert isinstance(observation, Continuous)
-        rows = observation.inverse(x)
-        if isinstance(observation, Counts):
-            return rows / observation.sizing.unit + LEAST_COUNT
-        return observation.normalised(rows)
+    @cached_property
+    def _usual(self) -> np.ndarray:
+        """(features,): what is decoded of the control's mean, after `normalize`."""
+        origin = self.model.structure.origin[None]
+        return self._observation.columns.inverse(self.model.inputs_of(origin))[0]
 
     def _moments(self, h: np.ndarray) -> np.ndarray:
-        model, strays = self.model, 0.0
+        model, observation, strays = self.model, self._observation, 0.0
         if model.reach:
             gaps = round_trip(model.network, model.params, model.structure.unmixing, h)[1]
             strays = (gaps > model.reach.tolerance).mean()
-        x = self.values(model.inputs_of(h))
-        return np.array([x.mean(0, dtype=float), x.var(0, dtype=float), np.full(len(x.T), strays)])
+        sampled = observation.inverse(x := model.inputs_of(h))
+        if isinstance(observation, Counts):
+            # A line in log(1 + x) soon reaches no counts at all. Rates fall by factors instead.
+            logs, usual = observation.columns.inverse(x), self._usual.clip(1e-3)
+            fallen = np.expm1(usual) * np.exp((logs - usual).clip(max=0) / -np.expm1(-usual))
+            values = np.where(logs < usual, fallen, np.expm1(logs)) + LEAST_COUNT
+            sampled = sampled / observation.sizing.unit + LEAST_COUNT
+        else:
+            sampled = values = observation.normalised(sampled)
+        means = (part.mean(0, dtype=float) for part in (values, sampled))
+        return np.array([*means, values.var(0, dtype=float), np.full(len(values.T), strays)])
 
     def of(self, treatment: Treatment) -> Outcome:
         ways = list(self.draws(treatment))
@@ -97,14 +106,17 @@ class Outcomes:
             name: self._moments(h) for name, h, _ in ways if name not in self._decoded
         }
         parts, chances = [self._decoded[name] for name, *_ in ways], np.array([w[2] for w in ways])
-        mean, within, strays = np.tensordot(chances, parts, 1)
-        return Outcome(mean, within + chances @ (np.array(parts)[:, 0] - mean) ** 2, strays[0])
+        mean, sampled, within, strays = np.tensordot(chances, parts, 1)
+        between = chances @ (np.array(parts)[:, 0] - mean) ** 2
+        return Outcome(mean, sampled, within + between, strays[0])
 
     @cached_property
     def control(self) -> Outcome:
         return self.of(treatment_of(self.model, []))
 
-    def change(self, treatment: Treatment) -> np.ndarray:
+    def change(self, treatment: Treatment, as_sampled: bool = False) -> np.ndarray:
         """Return (features,), in the units of `differential`."""
-        mean, usual = self.of(treatment).mean, self.control.mean
+        mean, usual = (
+            own.sampled if as_sampled else own.mean for own in (self.of(treatment), self.control)
+        )
         return np.log2(mean / usual) if self.counts else mean - usual

@@ -108,13 +108,13 @@ class Predictor:
         expected, missed, own, shared = singles.swapaxes(0, 1) * amounts[:, None]
         parts, interaction, kept = expected + missed, np.zeros(p), np.ones(count)
         if count > 1 and self.model.has_graph:
-            interaction = (self.outcomes.change(treatment) - singles[:, 0].sum(0)) * amounts.prod()
+            together = self.outcomes.change(treatment) - singles[:, 0].sum(0)
             # As much of what the model misses of a part is left as is left of the part.
-            scaled = expected / self.changes.unit
+            scaled = singles[:, 0] / self.changes.unit
             gram = scaled @ scaled.T
             gram += np.diag(_RIDGE * gram.diagonal() + 1e-9)
-            kept += np.linalg.solve(gram, scaled @ (interaction / self.changes.unit))
-            interaction += (kept - 1) @ missed
+            kept += np.linalg.solve(gram, scaled @ (together / self.changes.unit))
+            interaction = (together + (kept - 1) @ singles[:, 1]) * amounts.prod()
         overlap = np.abs(parts).sum(0) - np.abs(parts).max(0, initial=0)
         variance = kept**2 @ own**2 + (kept @ shared) ** 2 + (OF_INTERACTION * interaction) ** 2
         if self.changes.adding is None and count > 1:

@@ -33,5 +33,7 @@ def sample(model: Model, n: int, treatment: Treatment, seed: Any) -> np.ndarray:
         return observation.draw(rng, x)[:, model.present]
     predictor = Predictor(model)
     predictor.warn(treatment)
-    missed = predictor.predict(treatment).change - predictor.outcomes.change(treatment)
+    missed = predictor.predict(treatment).change - predictor.outcomes.change(
+        treatment, as_sampled=True
+    )
     return observation.draw(rng, x, missed)[:, model.present]

@@ -63,6 +63,7 @@ class Edges(NamedTuple):
         by_covariances, by_shifts: True where that evidence shows the edge.
         related: The weight of a pair that cannot be directed, or 0.
         errors, stability: Of the edges and of those pairs.
+        hints: If the shifts decided the graph, the weight of each other pair, in standard errors.
     """
 
     by_covariances: np.ndarray
@@ -70,6 +71,7 @@ class Edges(NamedTuple):
     related: np.ndarray
     errors: np.ndarray
     stability: np.ndarray
+    hints: np.ndarray | None = None
 
     @classmethod
     def none(cls, d: int) -> "Edges":

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Asked = Sequence[Label] | Mapping[Label, float]
 # In the control's variances, a squared shift below which an intervention shows no direction.
 UNSHIFTED = 0.05
+# Interventions are taken to cut where covariances show this share of the edges.
+_SEEN_CUT = 0.25
 
 
 class Treatment(NamedTuple):
@@ -121,13 +123,23 @@ class _Sharing:
         return self._first.pop() if self._first else self._rng.standard_normal(shape)
 
 
+def _has_equations(model: "Model") -> bool:
+    """Tell whether the graph that is claimed is the density's own, and not one from shifts."""
+    edges = model.summary and model.summary.edges
+    by_shifts = (edges and edges.hints is not None) or isinstance(
+        core(model.structure).density, Responding
+    )
+    return model.has_graph and not by_shifts
+
+
 def cut_edges(model: "Model") -> np.ndarray:
     """Return (d, d): the weights that an intervention on their effect takes away."""
     found, edges = model.structure, model.summary and model.summary.edges
     cuts = model.has_graph and model.arguments["intervention"] == "perfect"
-    # Covariances show what is cut. Where they show nothing, the user's word stands.
-    seen = isinstance(core(found).density, Responding) or not edges or edges.by_covariances
-    return found.adjacency * seen * cuts
+    # Covariances show what is cut. Where they could show nothing, the user's word stands.
+    if edges and not isinstance(core(found).density, Responding):
+        cuts &= edges.by_covariances.sum() >= _SEEN_CUT * np.count_nonzero(found.adjacency)
+    return found.adjacency * cuts
 
 
 def draw_responders(
@@ -137,8 +149,7 @@ def draw_responders(
     found, sample = model.structure, model.structure.density.sample
     holds = treatment.holding(responds) if model.has_graph else responds & treatment.hits.any(1)
     numbers = treatment.numbers[holds].tolist()[::-1]
-    has_equations = model.has_graph and not isinstance(core(found).density, Responding)
-    if len(numbers) < 2 or (has_equations and all(fitted_as(found, e) for e in numbers)):
+    if len(numbers) < 2 or (_has_equations(model) and all(fitted_as(found, e) for e in numbers)):
         return sample(rng, n, numbers)
     noise = rng.standard_normal((n, len(found.origin)))
     control, *each = (sample(_Sharing(rng, noise), n, own) for own in [[], *([e] for e in numbers)])
