@@ -223,7 +223,7 @@ def _doubles() -> Iterator[Record]:
 
 
 def advised(design: Design, n: int, seed: int) -> list[float]:
-    """Return the wrong entries of a pilot, of three times as many rows more, and of two by advice."""
+    """Return the wrong entries of a pilot, and with more rows: spread evenly, fewer so, advised."""
     world, count = World.of(jax.random.key(seed), design), design.interventions
     env = np.arange(count + 1).repeat([3000] + [n] * count)
     x, _, batch = _one_each(world, 0, env)
@@ -231,7 +231,7 @@ def advised(design: Design, n: int, seed: int) -> list[float]:
     found, advice = [_scores(world, pilot)["shd"]], pilot.suggest().query("rows > 0")
     shares = (advice["rows"] / advice["rows"].sum() * 2 * n * count).astype(int)
     chosen = np.repeat([own[0] for own in advice["interventions"]], shares)
-    for more in (np.arange(1, count + 1).repeat(3 * n), chosen):
+    for more in (*(np.arange(1, count + 1).repeat(times * n) for times in (3, 2)), chosen):
         rows, _, batches = _one_each(world, 1, more)
         both = np.vstack([x, rows]), np.append(env, more), np.append(batch, batches)
         found.append(_scores(world, _fit(world, *both, seed))["shd"])
@@ -241,12 +241,13 @@ def advised(design: Design, n: int, seed: int) -> list[float]:
 def _advice() -> Iterator[Record]:
     for name, (design, n) in ADVISED.items():
         worlds = range(FLAGS.first_seed, FLAGS.first_seed + FLAGS.worlds)
-        pilot, even, by_advice = np.array([advised(design, n, seed) for seed in worlds]).T
+        pilot, even, fewer, by_advice = np.array([advised(design, n, seed) for seed in worlds]).T
         gap = by_advice - even
         yield {
             "world": name,
             "pilot": f"{pilot.mean():.2f}",
             "spread evenly": f"{even.mean():.2f}",
+            "a third fewer, evenly": f"{fewer.mean():.2f}",
             "a third fewer, by advice": f"{by_advice.mean():.2f}",
             "difference": f"{gap.mean():+.2f} ± {gap.std() / len(gap) ** 0.5:.2f}",
         }

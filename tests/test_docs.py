@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCREEN = Path("papalexi", "papalexi_2021.h5ad")
 PUBLIC = ["", ".simulate", ".nn", ".methods", ".train", ".discover", ".parallel", ".metrics"]
 PUBLIC += [".recipes", ".bench", ".infer", ".plot"]
 
@@ -15,7 +16,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
+    if f'read_h5ad("{SCREEN.name}")' in examples(page):
+        (tmp_path / SCREEN.name).symlink_to(request.getfixturevalue("real_data") / SCREEN)
     monkeypatch.chdir(tmp_path)
     exec(compile(examples(page), page.name, "exec"), {"__name__": "example"})
 

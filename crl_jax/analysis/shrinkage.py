@@ -3,7 +3,7 @@
 import numpy as np
 
 # The prior mixes normal laws of these standard deviations.
-_SPREADS, _ROUNDS = np.append(0, 2.0 ** np.arange(-2, 12, 0.5)), 40
+_SPREADS, _ROUNDS = np.append(0, 2.0 ** np.arange(-1, 13)), 100
 
 
 def shrunk(values: np.ndarray, errors: np.ndarray, scale: np.ndarray) -> np.ndarray:

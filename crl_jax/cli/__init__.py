@@ -111,11 +111,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str, out: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, out: str, writes: bool = True) -> argparse.ArgumentParser:
         sub = commands.add_parser(
             name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
         )
-        sub.add_argument("--out", type=Path, required=True, metavar=out, help="where to write")
+        sub.add_argument("--out", type=Path, required=writes, metavar=out, help="where to write")
         sub.add_argument("--overwrite", action="store_true", help="replace existing outputs")
         return sub
 
@@ -142,8 +142,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="default 0")
 
     fit = command("fit", "Fit a model, and write its latents, graph and report.", "DIR")
-    transform = command("transform", "Write the latents of new rows, as CSV.", "FILE")
-    transform.add_argument("model", type=Path, metavar="MODEL", help="a model.safetensors")
+    transform = command(
+        "transform", "Write the latents of new rows, as CSV. It adapts to a new batch.", "FILE"
+    )
+    suggest = command("suggest", "Rank what to run next, or what leads to a goal.", "FILE", False)
+    for sub in (transform, suggest):
+        sub.add_argument("model", type=Path, metavar="MODEL", help="a model.safetensors")
     for sub in (fit, transform):
         sub.add_argument(
             "data",
@@ -151,17 +155,44 @@ def _parser() -> argparse.ArgumentParser:
             nargs="+",
             metavar="DATA",
             help="one table with a column of labels, or one file or image folder per environment "
-            "(CSV, TSV, either gzipped, xlsx, Parquet, npz, h5ad, zarr)",
+            "(CSV, TSV, either gzipped, xlsx, Parquet, npz, h5ad, h5mu, zarr)",
         )
+    add = suggest.add_argument
+    add("--goal", type=Path, nargs="+", default=[], metavar="DATA", help="rows of a wanted state")
+    add("--label", help="of the goal's rows, if the file holds others too")
+    add(
+        "--size",
+        dest="most",
+        type=int,
+        metavar="N",
+        help="the most interventions at once (default 2)",
+    )
+    for sub in (fit, transform, suggest):
         _add_table_flags(sub)
-        sub.add_argument("--env", metavar="COLUMN", help="the labels (default: environment or env)")
         add, default = sub.add_argument, "" if sub is fit else " (default: as at the fit)"
+        add(
+            "--env",
+            metavar="COLUMN",
+            help="the labels (default: environment or env), or a table of interventions: an entry "
+            "of obsm, or a modality",
+        )
+        add(
+            "--interventions",
+            type=_names,
+            metavar="A,B",
+            help="columns or patterns that hold 0, 1 or a dose, in place of labels",
+        )
         for flag, what in (
             ("--covariates", "columns to remove: text as batches, numbers as quantities"),
             ("--batches", "covariates that are batches even if they hold numbers"),
         ):
             add(flag, type=_names, action="extend", default=[], metavar="A,B", help=what + default)
-        add("--size", metavar="COLUMN", help=f"each row's total count over all genes{default}")
+        add(
+            "--totals" if sub is suggest else "--size",
+            dest="size",
+            metavar="COLUMN",
+            help=f"each row's total count over all genes{default}",
+        )
         add("--layer", metavar="NAME", help=f"a layer, raw, or an array of an npz file{default}")
     add = fit.add_argument
     add(

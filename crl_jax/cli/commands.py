@@ -5,6 +5,7 @@ from argparse import Namespace
 from crl_jax.cli.bench import run_bench
 from crl_jax.cli.fit import fit
 from crl_jax.cli.simulation import write_simulation
+from crl_jax.cli.suggest import suggest
 from crl_jax.cli.transform import transform
 from crl_jax.support.process import use_compilation_cache
 
@@ -15,6 +16,7 @@ def run(arguments: Namespace) -> None:
         "simulate": write_simulation,
         "fit": fit,
         "transform": transform,
+        "suggest": suggest,
         "bench": run_bench,
     }
     commands[arguments.command](arguments)

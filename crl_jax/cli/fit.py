@@ -14,11 +14,12 @@ from crl_jax.cli import figures, optional_files, results
 from crl_jax.cli.labels import typed, typed_edges
 from crl_jax.cli.outputs import outputs
 from crl_jax.config import Config, parse_settings
-from crl_jax.data.environments import index_environments
+from crl_jax.data.assignments import Table
 from crl_jax.data.given import Given
+from crl_jax.data.labelling import Labelling
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.fitting.prepare import check_arguments
-from crl_jax.io import covariates, readers
+from crl_jax.io import covariates, interventions, readers
 from crl_jax.io.part import Part, Wanted
 from crl_jax.io.table import Dialect
 
@@ -71,12 +72,38 @@ def _keys(first: Part, wanted: Wanted, given: Given) -> dict[str, Any] | None:
     keys = {name: key for name, key in keys.items() if key}
     if first.barcodes is None and not keys:
         return None
-    if first.env is None:
-        return keys
+    if first.env is None or first.table:
+        return keys | ({"env": first.env} if first.env and first.barcodes is not None else {})
     # Python would not know labels that were tidied here, or taken from the files' names.
     stored, used = first.notes[first.env].to_numpy(object), given.env[: first.rows].astype(object)
     usable = first.barcodes is None or np.array_equal(stored, used)
     return keys | {"env": first.env} if usable else keys
+
+
+def _env(
+    parts: list[Part], arguments: Namespace, options: dict[str, Any]
+) -> tuple[Any, list[Part]]:
+    """Return the labels or the table, and the parts without it. `options` get its labels."""
+    if arguments.interventions and arguments.env:
+        raise ValueError("--interventions takes the place of --env. Give one of them.")
+    env, parts = interventions.table_of(parts, arguments.interventions)
+    if (
+        labels := np.array(env.names, str).astype(object) if env else readers.labels_of(parts)
+    ) is None:
+        raise ValueError(
+            "Say which column holds the environments, with --env, or give one file or folder "
+            "per environment."
+        )
+    if env and arguments.genes:
+        raise ValueError("--genes needs a column of labels. From Python, genes takes a dict.")
+    labels, options["control"] = typed(
+        [] if env else parts, labels, arguments.control, options["separator"]
+    )
+    options |= {name: typed_edges(options[name], labels) for name in _EDGES}
+    found = env._replace(names=labels.tolist()) if env else labels
+    # No choice of columns can mend the design, so it is checked before them.
+    Labelling.of(found, options["control"], options["separator"], sum(part.rows for part in parts))
+    return found, parts
 
 
 def _announce(given: Given, control: Any) -> None:
@@ -106,15 +133,7 @@ def fit(arguments: Namespace) -> None:
     names += (*[results.GUIDES] * bool(arguments.genes), *figures.OF_ALL * arguments.figures)
     with outputs(folder, names, arguments.overwrite, arguments.data) as paths:
         parts = [readers.read_part(path, arguments.env, wanted) for path in arguments.data]
-        if (labels := readers.labels_of(parts)) is None:
-            raise ValueError(
-                "Say which column holds the environments, with --env, or give one file or folder "
-                "per environment."
-            )
-        env, options["control"] = typed(parts, labels, arguments.control)
-        options |= {name: typed_edges(options[name], env) for name in _EDGES}
-        # No choice of columns can mend the design, so it is checked before them.
-        index_environments(env, options["control"], len(env))
+        env, parts = _env(parts, arguments, options)
         x = readers.rows_of(parts, arguments.features).unwrapped()
         given = Given(x, env, _covariates(parts, wanted), covariates.sizes_of(parts, wanted.size))
         keys, barcodes, cells = (
@@ -126,8 +145,10 @@ def fit(arguments: Namespace) -> None:
         del parts
         if len(x.shape) == 2:
             paths.reserve(results.LOADINGS, *figures.OF_TABLES * arguments.figures)
-        if arguments.separator:
+        if arguments.separator or isinstance(env, Table):
             paths.reserve(results.INTERACTIONS)
+        if isinstance(env, Table):
+            paths.reserve(results.DOSES)
         _announce(given, options["control"])
         model = CausalRepresentation(**options)
         model.fit(x, env=env, covariates=given.covariates, size=given.size, genes=genes)

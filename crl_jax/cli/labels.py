@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from crl_jax.data.environments import Label, matching
+from crl_jax.data.parts import split_label
 from crl_jax.io.columns import find_name
 from crl_jax.io.numerals import readings
 from crl_jax.io.part import Part
@@ -39,14 +40,18 @@ def _stored_as_text(part: Part) -> bool:
 
 
 def typed(
-    parts: Sequence[Part], labels: np.ndarray, control: Sequence[str]
+    parts: Sequence[Part], labels: np.ndarray, control: Sequence[str], separator: str | None
 ) -> tuple[np.ndarray, Label | list[Label] | None]:
     """Return the labels (rows,), as integers if all are, and the control's in the same type.
 
     Text in an AnnData stays text, which is how the model will meet it from Python.
     """
     distinct = pd.unique(labels).tolist()
-    named = list(dict.fromkeys(label for text in control for label in _matching(text, distinct)))
+    # A pattern is for the parts of labels, so that it takes in no guide beside a control.
+    names = list(
+        dict.fromkeys(str(n) for label in distinct for n in split_label(label, separator, ()))
+    )
+    named = list(dict.fromkeys(label for text in control for label in _matching(text, names)))
     found: list[Label] = list(named)
     if all(map(_INTEGER.fullmatch, distinct)) and not any(map(_stored_as_text, parts)):
         labels = labels.astype(int)

@@ -13,6 +13,7 @@ OPTIONAL: tuple[str, ...] = (
     results.INTERACTIONS,
     results.ANNOTATED,
     results.GUIDES,
+    results.DOSES,
 )
 OPTIONAL += (*figures.OF_ALL, *figures.OF_TABLES)
 _SUMMARY, _KEY = "summary.json", "optional_files"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from crl_jax import __version__
-from crl_jax.data.environments import control_labels
+from crl_jax.data.assignments import Assignments, Table
 from crl_jax.data.given import Given
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.io import writers
@@ -20,7 +20,7 @@ FILES = (
     "summary.json", "model.safetensors", "report.html",
 )  # fmt: skip
 LOADINGS, INTERACTIONS, ANNOTATED = "loadings.csv", "interactions.csv", "annotated.h5ad"
-GUIDES = "guides.csv"
+GUIDES, DOSES = "guides.csv", "doses.csv"
 
 
 def _effects(model: CausalRepresentation) -> pd.DataFrame:
@@ -35,13 +35,12 @@ def _effects(model: CausalRepresentation) -> pd.DataFrame:
 
 def _summary(model: CausalRepresentation, rows: int, edges: pd.DataFrame) -> dict[str, Any]:
     fitted = model._model
-    keys, adjustment = fitted.keys or {}, fitted.adjustment
-    covariates = adjustment.covariates.columns if adjustment else []
+    keys, covariates = fitted.keys or {}, fitted.covariates.columns if fitted.covariates else []
     return {
         **asdict(model.diagnostics_),
         "method": model.method,
         "control": fitted.labels[0],
-        "controls": control_labels(fitted.arguments["control"]),
+        "controls": fitted.controls,
         "rows": rows,
         "features": fitted.features,
         "covariates": {c["name"]: "batch" if "levels" in c else "numeric" for c in covariates},
@@ -70,7 +69,10 @@ def write_results(
     from crl_jax.report.page import render_report
 
     (z, responded), graph = model._model.latents_and_responses(given), model.graph_
-    edges, leading = writers.edge_table(graph), {"barcode": barcodes, "environment": given.env}
+    labels, control = given.env, model._model.arguments["control"]
+    if isinstance(labels, Table):
+        labels = Assignments.of(labels, control, model._model.separator, len(z)).labels()
+    edges, leading = writers.edge_table(graph), {"barcode": barcodes, "environment": labels}
     writers.write_columns(paths["latents.csv"], leading, z.round(6), model.latent_names_)
     writers.write_columns(paths["responders.csv"], leading, responded.round(6), ["responded"])
     writers.write_csv(paths["effects.csv"], _effects(model))
@@ -86,6 +88,8 @@ def write_results(
     related = model.edges_.query("evidence == 'undirected'").drop(columns="evidence")
     related = related.rename(columns={"cause": "first", "effect": "second"})
     writers.write_csv(paths["related.csv"], related)
+    if DOSES in paths:
+        writers.write_csv(paths[DOSES], model.doses_)
     if GUIDES in paths:
         writers.write_csv(paths[GUIDES], model.guides_.reset_index())
     writers.write_graphml(paths["graph.graphml"], graph)
@@ -98,7 +102,7 @@ def print_results(model: CausalRepresentation, folder: Path) -> None:
     found, graph = model.diagnostics_, model.graph_
     print(f"Verdict: {found.verdict}", *(f"  - {reason}" for reason in found.reasons), sep="\n")
     print("Claims:", ", ".join(f"{claim} {verdict}" for claim, verdict in found.claims.items()))
-    if len(pooled := control_labels(model._model.arguments["control"])) > 1:
+    if len(pooled := model._model.controls) > 1:
         print("Pooled as the control:", ", ".join(map(str, pooled)))
     if found.set_aside:
         print(f"Groups set aside for too few rows: {len(found.set_aside):,}. See effects.csv")

@@ -21,7 +21,7 @@ def several_modalities(what: str, names: Iterable[str], remedy: str) -> ValueErr
 
 
 def measured_modality(names: list[str], of: str) -> str:
-    """Return which of a MuData's modalities holds the measurements. Its guides are not among them."""
+    """Return which of a MuData's modalities, beside its guides, holds the measurements."""
     if "rna" not in names and len(names) != 1:
         raise ValueError(
             f"Beside its guides, {of} has the modalities {names}, and none is named 'rna'. Keep "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -112,8 +113,13 @@ class Covariates:
             .T
         )
 
+    def levels(self, chosen: np.ndarray) -> list[tuple[str, str | None]]:
+        """Return the covariate and the level of each column of the design that is `chosen`."""
+        each = [(c["name"], level) for c in self.columns for level in c.get("levels", [None])]
+        return list(compress(each, chosen))
+
     def batches(self) -> Iterator[tuple[str, list[str], np.ndarray]]:
-        """Yield the name, the levels and the design's columns of each factor with several levels."""
+        """Yield the name, levels and columns of the design of each factor with several levels."""
         for column in self.columns:
             if len(levels := column.get("levels", ())) > 1:
                 name = column["name"]
@@ -159,8 +165,8 @@ def _encoded(column: dict[str, Any], values: Any) -> sparse.csr_array:
     if unseen := [level for level in seen if level not in places]:
         raise ValueError(
             f"The covariate {column['name']!r} has the batch {unseen[0]!r}, which was not seen at "
-            f"the fit, so its effect is unknown. The model knows {column['levels'][:8]}. Call adapt "
-            "with control rows of that batch, or relabel them as a batch that is like it."
+            f"the fit, so its effect is unknown. The model knows {column['levels'][:8]}. Call "
+            "adapt with control rows of that batch, or relabel them as a batch that is like it."
         )
     index = np.array([places[level] for level in seen])[codes]
     ones = np.ones(len(index))

@@ -186,7 +186,7 @@ def grouped(groups: dict[Label, np.ndarray], names: list[Label]) -> Environments
         raise ValueError(
             f"Too few rows per environment: the control and at least one intervention need "
             f"{MIN_ROWS}. The control has {len(pooled)}, and the largest intervention "
-            f"{max(map(len, groups.values()), default=0)}. Merge labels, or use single measurements instead "
-            "of averages. Good fits take hundreds."
+            f"{max(map(len, groups.values()), default=0)}. Merge labels, or use single "
+            "measurements instead of averages. Good fits take hundreds."
         )
     return Environments([names[0], *kept], [pooled, *(groups[k] for k in kept)], controls, aside)

@@ -121,9 +121,7 @@ class Given(NamedTuple):
                 f"{argument}={names[0]!r} names a column of obs, but X is no AnnData. Pass a value "
                 "for each row."
             )
-        obs = self.X.obs
-        if self.whole is not None:
-            obs = obs.join(self.whole.obs[self.whole.obs.columns.difference(obs.columns)])
+        obs = self.X.obs if self.whole is None else with_columns_of(self.X.obs, self.whole.obs)
         known = list(obs.columns)
         if missing := [name for name in names if name not in known]:
             raise ValueError(
@@ -153,6 +151,11 @@ class Given(NamedTuple):
         fitted = None if self.width is None else Fitted(columns, self.width)
         among = measured(names, are_labels(var, parent), fitted, "the AnnData")
         return Source(matrix, columns, names, among)
+
+
+def with_columns_of(obs: Any, shared: Any) -> Any:
+    """Add to the `obs` of a modality what that of its MuData has."""
+    return obs.join(shared[shared.columns.difference(obs.columns)])
 
 
 def _is_lazy(table: Any) -> bool:

@@ -104,7 +104,7 @@ class Source:
         return other
 
     def constant_columns(self, among: np.ndarray) -> np.ndarray:
-        """Return the places of those true in `among` (features,) that hold one value, or only NaN."""
+        """Return the places of those true in `among` (features,) with one value, or all NaN."""
         found, first, start, step = np.flatnonzero(among), None, 0, 64
         while found.size and start < self.shape[0]:
             rows: Any = self._rows(slice(start, min(start + step, self.shape[0])))

@@ -11,7 +11,7 @@ from crl_jax.analysis.differential import FEWEST_ROWS
 from crl_jax.analysis.effects import LEVEL
 from crl_jax.data.assignments import Assignments
 from crl_jax.data.covariates import Covariates
-from crl_jax.data.environments import MIN_ROWS, Label, control_labels
+from crl_jax.data.environments import MIN_ROWS, Label
 from crl_jax.data.given import Given
 from crl_jax.data.names import MissingColumns
 from crl_jax.data.parts import Parts
@@ -66,9 +66,9 @@ def with_features_of(model: Model, source: Source, absent: np.ndarray) -> Model:
     ]
     worst = latents[kept.argmin()]
     note = (
-        f"Of {len(names):,} features, these are missing and were integrated out: {'; '.join(which)}. "
-        f"Most is lost of {worst!r}, whose reliability falls from {old.get(worst, 1.0):.2f} to "
-        f"{reliability[worst]:.2f}."
+        f"Of {len(names):,} features, these are missing and were integrated out: "
+        f"{'; '.join(which)}. Most is lost of {worst!r}, whose reliability falls from "
+        f"{old.get(worst, 1.0):.2f} to {reliability[worst]:.2f}."
     )
     if kept.min() < _KEPT:
         return _doubted(model, note)
@@ -106,11 +106,8 @@ def _with_batches(model: Model, source: Source, frame: Any, choices: list[np.nda
     coefficients = np.zeros((len(known), len(old.offset)), np.float32)
     coefficients[known], source.design = old.coefficients, covariates.design(frame, n)
     adjustment = replace(old, covariates=covariates, coefficients=coefficients)
-    names = [(c["name"], level) for c in covariates.columns for level in c.get("levels", [None])]
-    terms, names = (
-        source.design[:, np.flatnonzero(~known)],
-        np.array(names, object)[~known].tolist(),
-    )
+    terms = source.design[:, np.flatnonzero(~known)]
+    names: list[tuple[Any, Any]] = list(covariates.levels(~known))
     # Without a covariate to name it, the new data is one batch.
     if whole := not any("levels" in column for column in covariates.columns):
         terms, names = sparse.hstack([terms, np.ones((n, 1))], format="csr"), [*names, (None, None)]
@@ -126,11 +123,7 @@ def _with_batches(model: Model, source: Source, frame: Any, choices: list[np.nda
     if count.min() < FEWEST_ROWS:
         name, level = names[count.argmin()]
         where = "The new data" if level is None else f"The new batch {level!r} of {name!r}"
-        labels = control_labels(
-            model.arguments["control"]
-            if model.arguments["control"] is not None
-            else model.labels[0]
-        )
+        labels = model.controls
         raise ValueError(
             f"{where} has {count.min():.0f} control rows. What sets it off from the fit is learned "
             f"from those, so it needs {FEWEST_ROWS}, and better hundreds. The control is "
@@ -155,7 +148,7 @@ def _known(model: Model) -> set[Label]:
     labels = model.labels[1:]
     return {
         *labels,
-        *Parts.of(labels, model.separator, control_labels(model.arguments["control"])).names,
+        *Parts.of(labels, model.separator, model.controls).names,
     }
 
 
@@ -209,11 +202,12 @@ def _usable(model: Model, source: Source) -> tuple[Model, np.ndarray]:
     return replace(model, fences=fences), ~wild
 
 
-def adapt(model: Model, given: Given, absent: Any = ()) -> Model:
+def adapt(model: Model, given: Given, absent: Any = (), scores: bool = True) -> Model:
     """Return what `CausalRepresentation.adapt` does.
 
     Args:
         absent: The places of features that the caller has left out of X.
+        scores: Whether new labels are scored.
     """
     if model.architecture.raw_shape:
         raise ValueError(
@@ -236,5 +230,5 @@ def adapt(model: Model, given: Given, absent: Any = ()) -> Model:
     model = with_features_of(model, source, absent)
     model, usable = _usable(model, source := model.widened(source))
     model = _with_batches(model, source, given.frame(), _controls(model, assigned, usable))
-    model = _with_labels(model, source, assigned, np.flatnonzero(usable))
+    model = _with_labels(model, source, assigned, np.flatnonzero(usable)) if scores else model
     return replace(model, keys=given.keys() or model.keys)

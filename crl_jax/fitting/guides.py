@@ -57,7 +57,7 @@ def _agreement(moments: Moments, genes: np.ndarray, acts: np.ndarray) -> np.ndar
 def guides_of(
     genes: list[str], features: Any, compare: Compare, moments: Moments, p_values: np.ndarray
 ) -> tuple[np.ndarray, Guides]:
-    """Also return `p_values` (interventions,) in which a change of the own gene is an effect too."""
+    """Also return `p_values` (interventions,) in which a change of the own gene counts too."""
     change, error, z = _own_genes(genes, features, compare)
     own, reach = 2 * ndtr(-np.abs(z)), differential.REACH * error
     agreement = _agreement(moments, np.array(genes), effects.q_values(p_values) < effects.LEVEL)

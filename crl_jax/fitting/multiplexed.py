@@ -1,4 +1,4 @@
-"""From rows that carry several interventions to the environments that the one model is fitted on."""
+"""From rows that carry several interventions to the environments that the model is fitted on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -63,8 +63,8 @@ class Multiplexed:
     def note(self, fitted: Environments) -> str:
         given, found = self.given, self.screened
         used = (
-            "Few rows carry only one that acts, so the latents were fitted with the mean effects of "
-            "the others taken out."
+            "Few rows carry only one that acts, so the latents were fitted with the mean effects "
+            "of the others taken out."
             if self.mixed
             else f"The latents were fitted on the {fitted.sizes.sum():,} rows that show one of "
             "those alone, or none, or a common combination."

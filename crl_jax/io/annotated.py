@@ -13,10 +13,13 @@ import h5py
 import numpy as np
 from scipy import sparse
 
-from crl_jax.data.containers import several_modalities
+from crl_jax.data.assignments import Table, table_of
+from crl_jax.data.containers import measured_modality, several_modalities
 from crl_jax.data.feature_types import Fitted, are_labels, measured
+from crl_jax.data.given import Given, with_columns_of
 from crl_jax.data.source import check_shape
 from crl_jax.io.backed import SparseRows, stays_in_file
+from crl_jax.io.columns import find_name
 from crl_jax.io.dense import copy_columns, is_dense, read_dense
 from crl_jax.io.limits import check_bytes, check_cells
 from crl_jax.io.part import Part, Wanted, from_matrix, reading
@@ -127,19 +130,38 @@ def _stored_values(path: Path, key: str, columns: np.ndarray) -> Any:
     return read_dense(stored, columns, partial(_reading, path))
 
 
-def _refuse_mudata(path: Path, root: Any) -> None:
+def _measurements(path: Path, root: Any, wanted: Wanted) -> str:
+    """Return the place in the store of the AnnData to model. A MuData's guides must be named."""
     with _reading(path):
         modalities = list(root["mod"]) if "mod" in root else None
-    if modalities is not None:
+    if modalities is None:
+        return ""
+    if (guides := next((key for key in wanted.keys if key in modalities), None)) is None:
         remedy = "Save the one to model as an .h5ad file, such as mdata[{}]"
         raise several_modalities(str(path), modalities, remedy)
+    if wanted.whole:
+        raise ValueError(f"--annotate copies an AnnData, and {path} is a MuData. Leave it out.")
+    return f"mod/{measured_modality([name for name in modalities if name != guides], str(path))}/"
+
+
+def _interventions(path: Path, store: Any, place: str, obs: Any, wanted: Wanted) -> tuple[Any, Any]:
+    """Return the name of a table of interventions and that table, if one is wanted."""
+    with _reading(path):
+        holder = store["mod"] if place else store.get("obsm", {})
+        names = [key for key in wanted.keys if key in list(getattr(holder, "keys", list)())]
+        if not names or (not place and any(find_name(key, list(obs)) for key in wanted.keys)):
+            return None, None
+        values = anndata.io.read_elem(holder[names[0]])
+    # Only the rows' names matter, by which a modality's are matched.
+    found = Given(obs[[]], values).labels()
+    return names[0], found if isinstance(found, Table) else table_of(found)
 
 
 def read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None) -> Part:
     """Read `obs`, and the one matrix that is wanted with its `var`, less guides and hashtags."""
     layer, cells = wanted.layer or "X", None
-    with _opened(path) as root:
-        _refuse_mudata(path, root)
+    with _opened(path) as store:
+        root = store[place] if (place := _measurements(path, store, wanted)) else store
         with _reading(path):
             # Before anndata 0.7, obs was one array with its categories in uns.
             is_old, matrices = hasattr(root["obs"], "shape") or "raw.X" in root, _matrices(root)
@@ -175,8 +197,13 @@ def read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None) -> Part:
                 x = x.tocsr()
             if x.shape[0] != len(obs):
                 raise ValueError(f"obs has {len(obs)} rows, but {key} has {x.shape[0]}.")
+            obs = with_columns_of(obs, anndata.io.read_elem(store["obs"])) if place else obs
             names, arrays = list(map(str, var.index)), {k: v.array for k, v in obs.items()}
-        part = from_matrix(path, x, names, arrays, wanted)
+        env, table = _interventions(path, store, place, obs, wanted)
+        part = from_matrix(
+            path, x, names, arrays, replace(wanted, env=None, usual=()) if table else wanted
+        )
+        part = replace(part, env=env, table=table) if table else part
     kept = measured(names, are_labels(var, None if var is own else own), fitted, str(path))
     genes = [names[j] for j in kept]
 
@@ -186,7 +213,7 @@ def read_annotated(path: Path, wanted: Wanted, fitted: Fitted | None) -> Part:
             places = dict(zip(genes, kept, strict=True))
             columns = np.array([places[name] for name in chosen])
         if in_blocks:
-            return _stored_values(path, key, columns)
+            return _stored_values(path, place + key, columns)
         return x if np.array_equal(columns, np.arange(len(names))) else x[:, columns]
 
     barcodes, cells = obs.index.astype(str).to_numpy(object), cells if wanted.whole else None

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from crl_jax.data import assignments
 from crl_jax.data.source import check_shape
 from crl_jax.io import columns, numerals
 from crl_jax.io.extra_rows import observations
@@ -95,6 +96,7 @@ class Part:
         cells: That AnnData, if all of it was asked for.
         remarks: Those of `names` that can be neither features nor batches, with their text.
         row_labels: (rows,), its row names, if they are text that repeats as labels do.
+        table: Of interventions, in place of `labels`. `env` is then its name.
     """
 
     path: Path
@@ -109,6 +111,7 @@ class Part:
     cells: Any = None
     remarks: dict[str, str] = field(default_factory=dict)
     row_labels: np.ndarray | None = None
+    table: assignments.Table | None = None
 
     @property
     def stem(self) -> str:

@@ -68,7 +68,6 @@ def _format(path: Path) -> str | None:
     """Return the suffix that stands for the format, or None for a folder of images."""
     suffix = unzipped(path).suffix.lower()
     if not path.is_dir():
-        # That reader refuses a MuData, with its modalities.
         return ".h5ad" if suffix == ".h5mu" else suffix
     marked = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
     if marked or suffix == ".zarr":
@@ -143,6 +142,16 @@ def _features(part: Part, wanted: Sequence[str] | None) -> list[str] | None:
                 "feature. Leave it out of one of the flags."
             )
     return columns.pick_features(part.path, part.names, wanted)
+
+
+def lacks(parts: Sequence[Part], features: Sequence[str]) -> list[str]:
+    """Return those of the `features` that some part has no column for, in any spelling."""
+    known = [
+        {columns.fold(name) for name in (*own, *getattr(own, "short", {}).values())}
+        for part in parts
+        if (own := part.names)
+    ]
+    return [name for name in features if any(columns.fold(name) not in own for own in known)]
 
 
 def rows_of(

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 from crl_jax.analysis.effects import LEVEL
-from crl_jax.data.environments import Label, control_labels
+from crl_jax.data.environments import Label
 from crl_jax.data.parts import Parts
 from crl_jax.discover.graph import forward_pairs
 from crl_jax.infer.graph import SMALLEST_ERROR, quantile
@@ -43,7 +43,7 @@ def _missed(z: np.ndarray, kept: np.ndarray, bound: float, left: np.ndarray) -> 
         left: (steps, pairs), the share of that error which is left.
     """
     spread, true = strength_of_edges(z, kept, bound), z[:, None] + _GRID
-    # Faint edges are what more rows are for, so they are not taken to be as rare as a verdict has it.
+    # More rows are for faint edges, so those are not taken to be as rare as the verdict has it.
     weights = true**2 * np.exp(-(true**2) / 2 / spread - _GRID**2 / 2)
     chance = np.maximum(chance_of_edges(z, kept, bound), expit(z**2 / 2 - _DOUBT))
     weights *= (chance / weights.sum(1).clip(1e-300))[:, None]
@@ -118,7 +118,7 @@ def _more_rows(model: Model, summary: Summary) -> Iterator[Advice]:
 def _separating(model: Model, summary: Summary) -> Iterator[Advice]:
     """Yield what would tell apart the latents, or the parts of labels, that only come together."""
     labels, hits, names = model.labels[1:], model.structure.target_matrix, model.latent_names()
-    parts = Parts.of(labels, model.separator, control_labels(model.arguments["control"]))
+    parts = Parts.of(labels, model.separator, model.controls)
     rows, acts = int(np.median(summary.rows)), hits.any(1) | (summary.q_value < LEVEL)
 
     def always_with(members: np.ndarray) -> np.ndarray:

@@ -38,8 +38,8 @@ class Adding(NamedTuple):
         rule = "a rule that is learned from the others" if self.weights.any() else "the model"
         return (
             f"Each of {self.combinations} combinations was predicted from its parts. The mean "
-            f"error is {self.error:.3g} with {rule}, which predictions use, and {self.error_of_sum:.3g} "
-            "with the sum of the parts."
+            f"error is {self.error:.3g} with {rule}, which predictions use, and "
+            f"{self.error_of_sum:.3g} with the sum of the parts."
         )
 
 

@@ -23,6 +23,11 @@ def _errors(network: Network, params: Params, x: np.ndarray) -> np.ndarray:
     return (residual.reshape(len(x), -1) ** 2).mean(1)
 
 
+def most_error(network: Network, params: Params, x: np.ndarray) -> float:
+    """Return a mean squared error of the decoder that rows like `x` seldom come near."""
+    return _ERROR_MARGIN * float(np.quantile(_errors(network, params, x), 0.99)) + 1e-3
+
+
 def _spread(network: Network, x: np.ndarray) -> float:
     return float(np.sqrt(network.scaled(x).var(0, dtype=float).mean()))
 
@@ -34,7 +39,7 @@ class Extent(NamedTuple):
         error: A row's mean squared error that the decoder seldom exceeds, if there is one.
         spread: Of the control.
         centre: (inputs,), the control's mean. Earlier releases stored none, nor `ties`.
-        ties: (features,) of a table: the most often that two rows of an environment are equal there.
+        ties: (features,) of a table: how often, at most, two rows of an environment are equal.
     """
 
     error: float | None
@@ -64,8 +69,7 @@ class Extent(NamedTuple):
         """`held` and `control` are (rows, ...), the first from all environments."""
         if not network.decodes:
             return cls(None, _spread(network, control))
-        usual = float(np.quantile(_errors(network, params, held), 0.99))
-        return cls(_ERROR_MARGIN * usual + 1e-3, _spread(network, control))
+        return cls(most_error(network, params, held), _spread(network, control))
 
     def complaint(self, network: Network, params: Params, x: np.ndarray) -> str | None:
         """Say how the inputs `x` (rows, ...) differ from the fitted ones, if they plainly do."""

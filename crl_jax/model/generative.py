@@ -11,7 +11,7 @@ import numpy as np
 from crl_jax.analysis.doses import Dose
 from crl_jax.analysis.responders import responding, with_escapers
 from crl_jax.data.covariates import Covariates
-from crl_jax.data.environments import Label
+from crl_jax.data.environments import Label, control_labels
 from crl_jax.data.fences import Fences
 from crl_jax.data.given import Given
 from crl_jax.data.names import Name
@@ -100,6 +100,13 @@ class Model:
         return self.joiner or self.arguments.get("separator")
 
     @property
+    def controls(self) -> list[Label]:
+        """The labels that are pooled as the control."""
+        return (
+            self.labels[:1] if (own := self.arguments["control"]) is None else control_labels(own)
+        )
+
+    @property
     def covariates(self) -> Covariates | None:
         found = self.adjustment and self.adjustment.covariates
         return found if found and found.columns else None
@@ -120,7 +127,7 @@ class Model:
 
     @property
     def varying(self) -> np.ndarray:
-        """(features,) of a table: true for those that the model reads, or counts in a row's size."""
+        """(features,) of a table: true for those that the model reads."""
         assert isinstance(self.observation, Continuous)
         columns = self.observation.columns
         found = columns.scale != 0

@@ -82,9 +82,9 @@ def toward(model: Model, h: np.ndarray, size: int) -> pd.DataFrame:
         high = distance + REACH * variance**0.5
         way = "ends farther from the goal than the control is"
         if distance < start:
-            way = f"closes {1 - distance / start:.0%} of the control's distance from the goal"
+            way = f"goes {1 - distance / start:.0%} of the way from the control to the goal"
         how = "By the graph" if model.has_graph else "As the sum of its parts"
-        why = f"{how if chosen[1:].size else 'As measured'}, it {way}, which is {start:.2g} standard deviations."
+        why = f"{how if chosen[1:].size else 'As measured'}, it {way}."
         labels = tuple(model.labels[e + 1] for e in chosen)
         found.append((labels, distance, max(low, 0), high, why))
     table = pd.DataFrame(found, columns=["interventions", "distance", "low", "high", "why"])

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from crl_jax.data.assignments import Table, table_of_labels
-from crl_jax.data.environments import control_labels
 from crl_jax.data.parts import split_label
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ def carried(model: "Model", env: Any, n_rows: int) -> tuple[sparse.csr_array, np
     doses, names = env if isinstance(env, Table) else table_of_labels(env, n_rows, None)
     if doses.shape[0] != n_rows:
         raise ValueError(f"X has {n_rows} rows but env has {doses.shape[0]}. They must match.")
-    controls, count = control_labels(model.arguments["control"]), len(model.labels)
+    controls, count = model.controls, len(model.labels)
     # The control is first, and all that were set aside are last.
     numbers = dict.fromkeys(model.diagnostics.set_aside, count) | dict.fromkeys(controls, 0)
     numbers |= {label: e for e, label in enumerate(model.labels)}

@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.stats import zscore
 
 from crl_jax.data.source import Source
+from crl_jax.model.extent import most_error
 from crl_jax.model.treatment import draw, treatment_of
 from crl_jax.observations.adjustment import Adjustment
 from crl_jax.observations.columns import Imputation
@@ -100,13 +102,19 @@ def without_features(
         "f4"
     )
 
-    def latents(own: Imputation | None) -> np.ndarray:
+    def served(own: Imputation | None) -> np.ndarray:
         x = columns.reduced(own.apply(noisy) if own else noisy)
-        x = (x - adjustment.offset - adjustment.usual) / adjustment.scale if adjustment else x
-        z = model.structure.latents(model.network.encode(model.params, x))
-        return (z - z.mean(0)) / z.std(0).clip(1e-12)
+        return (x - adjustment.offset - adjustment.usual) / adjustment.scale if adjustment else x
 
-    kept = (latents(columns.imputation) * latents(imputation)).mean(0).clip(0, 1)
+    both = (
+        model.network.encode(model.params, served(own)) for own in (columns.imputation, imputation)
+    )
+    was, now = (zscore(model.structure.latents(h)) for h in both)
+    kept, extent = np.nan_to_num((was * now).mean(0)).clip(0, 1), model.extent
+    if extent and extent.error:
+        extent = extent._replace(
+            error=max(extent.error, most_error(model.network, model.params, served(imputation)))
+        )
     if adjustment and columns.basis is None:
         adjustment = _with_imputed_covariates(adjustment, imputation)
     if isinstance(observation, Counts):
@@ -120,5 +128,10 @@ def without_features(
     if summary and summary.loadings:
         left = (np.delete(part, absent, 0) for part in summary.loadings)
         summary = summary._replace(loadings=type(summary.loadings)(*left))
-    more = {"observation": observation, "adjustment": adjustment, "summary": summary}
+    more = {
+        "observation": observation,
+        "adjustment": adjustment,
+        "summary": summary,
+        "extent": extent,
+    }
     return replace(model, features=features, missing=missing, **more), kept  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Each feature's change under a treatment: what the model expects, held to what was measured."""
 
 import warnings
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,17 @@ from crl_jax.analysis.shrinkage import shrunk
 from crl_jax.model.changes import Changes
 from crl_jax.model.generative import Model
 from crl_jax.model.outcomes import Outcomes
-from crl_jax.model.treatment import Treatment
+from crl_jax.model.treatment import Treatment, treatment_of
 from crl_jax.verdict.finding import listed
 
 # Half of a 90% interval, in standard errors.
 REACH = float(ndtri(0.95))
 # Shares by which the model may be off: of one intervention's change, and of what the graph makes of
 # several.
-_OF_CHANGE, OF_INTERACTION = 0.2, 0.1
+_OF_CHANGE, OF_INTERACTION = 0.2, 0.08
 # Where several move one feature, the share of the lesser moves that is in doubt, by whether there
 # is a graph. And of what the model misses of each by itself, the share that it misses anew.
-_OF_OVERLAP, _OF_MISSED = {True: 0.1, False: 1.0}, 0.6
+_OF_OVERLAP, _OF_MISSED = {True: 0.05, False: 1.0}, 1.1
 _RIDGE = 0.02
 # A treatment leads beyond the data where so many draws stray, or where a latent passes the farthest
 # mean that was seen by so many standard deviations.
@@ -33,11 +34,13 @@ class _Single(NamedTuple):
     Attributes:
         expected: By the model.
         missed: What its rows add to that.
+        misfit: The part of this which a mere change of size does not explain.
         own, shared: Standard errors, from its rows and from the control's.
     """
 
     expected: np.ndarray
     missed: np.ndarray
+    misfit: np.ndarray
     own: np.ndarray
     shared: np.ndarray
 
@@ -78,6 +81,15 @@ class Predictor:
         self.model, self.changes, self.summary = model, model.changes, model.summary
         self.outcomes, self._singles = Outcomes(model), dict[int, _Single]()
 
+    @cached_property
+    def _leverage(self) -> np.ndarray:
+        """(interventions,): the share of what the model decodes for each that rests on its rows."""
+        rows, shifts = self.summary.rows[:, None], self.summary.scores
+        assert shifts is not None
+        ((_, control, _),) = self.outcomes.draws(treatment_of(self.model, []))
+        seen = shifts.T @ (rows * shifts) + rows.sum() * np.atleast_2d(np.cov(control.T))
+        return (rows * shifts @ np.linalg.pinv(seen, hermitian=True) * shifts).sum(1)
+
     def _measured(self, one: Treatment) -> _Single:
         (e,), found, outcome = one.numbers, self.changes, self.outcomes.of(one)
         expected, counts = self.outcomes.change(one), self.outcomes.counts
@@ -86,15 +98,18 @@ class Predictor:
         if (row := found.place(e)) is None:
             rows = self.summary.rows[e] if e < len(found.which) else self.summary.rows.min()
             error = np.hypot(spread / rows**0.5, _OF_CHANGE * expected)
-            return _Single(expected, 0 * error, np.hypot(error, found.unit), 0 * error)
+            return _Single(expected, 0 * error, 0 * error, np.hypot(error, found.unit), 0 * error)
         gap, error = found.change[row] - expected, found.error[row].astype(float).clip(1e-30)
         # The model may miss the size of the whole, and for counts, what their total does.
         terms = np.array([expected, *[np.ones(len(gap))] * counts])
         whole = np.linalg.lstsq((terms / error).T, gap / error)[0] @ terms
         missed, variance = shrunk(gap - whole, error, np.hypot(error, _OF_CHANGE * expected))
         shared = found.shared[row]
-        variance = variance.clip(spread**2 / self.summary.rows[e] / (1 - shared), error**2)
-        return _Single(expected, whole + missed, *np.sqrt(np.outer([1 - shared, shared], variance)))
+        least = spread**2 / self.summary.rows[e] / (1 - shared) + self._leverage[e] * error**2
+        variance = np.minimum(np.maximum(variance, least), error**2)
+        return _Single(
+            expected, whole + missed, missed, *np.sqrt(np.outer([1 - shared, shared], variance))
+        )
 
     def single(self, one: Treatment) -> _Single:
         if (e := int(one.numbers[0])) not in self._singles:
@@ -104,8 +119,8 @@ class Predictor:
     def by_model(self, treatment: Treatment) -> Prediction:
         """Use the graph where it is claimed, and the sum where it is not."""
         count, amounts, p = len(treatment.labels), treatment.amounts, self.changes.change.shape[1]
-        singles = np.array([self.single(treatment.only(i)) for i in range(count)]).reshape(-1, 4, p)
-        expected, missed, own, shared = singles.swapaxes(0, 1) * amounts[:, None]
+        singles = np.array([self.single(treatment.only(i)) for i in range(count)]).reshape(-1, 5, p)
+        expected, missed, misfit, own, shared = singles.swapaxes(0, 1) * amounts[:, None]
         parts, interaction, kept = expected + missed, np.zeros(p), np.ones(count)
         if count > 1 and self.model.has_graph:
             together = self.outcomes.change(treatment) - singles[:, 0].sum(0)
@@ -119,7 +134,7 @@ class Predictor:
         variance = kept**2 @ own**2 + (kept @ shared) ** 2 + (OF_INTERACTION * interaction) ** 2
         if self.changes.adding is None and count > 1:
             variance += (_OF_OVERLAP[self.model.has_graph] * overlap) ** 2
-            variance = np.maximum(variance, _OF_MISSED**2 * with_typical(missed, self.changes.unit))
+            variance = np.maximum(variance, _OF_MISSED**2 * with_typical(misfit, self.changes.unit))
         return Prediction(parts.sum(0) + interaction, variance, parts, interaction)
 
     def predict(self, treatment: Treatment) -> Prediction:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,8 @@ def _at_usual_covariates(model: Model) -> Model:
     return replace(model, adjustment=replace(own, offset=own.offset + own.usual, **none))  # type: ignore[arg-type]
 
 
-def suggestions(model: Model, goal: Given, size: int | None) -> pd.DataFrame:
-    """`goal.X` is None where there is no goal."""
+def suggestions(model: Model, goal: Given, size: int | None, rows: Any = None) -> pd.DataFrame:
+    """`goal.X` is None where there is no goal. `rows` (rows,) is true for those that count."""
     if model.summary is None or (goal.X is not None and model.summary.scores is None):
         raise ValueError("This model was stored without what suggestions need. Fit it again.")
     check_integer("size", 2 if size is None else size, 1, _LARGEST_SET)
@@ -40,6 +41,6 @@ def suggestions(model: Model, goal: Given, size: int | None) -> pd.DataFrame:
     bare = model.covariates and goal.with_keys(model.keys).covariates is None
     reader = _at_usual_covariates(model) if bare else model
     h = np.concatenate([own for _, own in reader.represent(reader.source(goal))])
-    if not len(h := h[np.isfinite(h).all(1)]):
+    if not len(h := h[np.isfinite(h).all(1) & (True if rows is None else rows)]):
         raise ValueError("Every row of the goal is wild. Pass them in the units of the fit.")
     return toward(model, h, size or 2)

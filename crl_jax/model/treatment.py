@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from crl_jax.data.environments import Label, as_label, control_labels
+from crl_jax.data.environments import Label, as_label
 from crl_jax.data.parts import Parts, split_label
 from crl_jax.discover.extended import core, fitted_as
 from crl_jax.discover.programmes import Responding
@@ -58,7 +58,7 @@ class Treatment(NamedTuple):
 
 def _numbers(model: "Model", labels: list[Label], label: Label) -> list[int]:
     """Return the interventions of which `label` consists, as places in `labels`."""
-    separator, controls = model.separator, control_labels(model.arguments["control"])
+    separator, controls = model.separator, model.controls
     if label not in labels and (label == model.labels[0] or label in controls):
         return []
     # A row may escape one part of a derived combination and not another.

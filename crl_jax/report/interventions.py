@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crl_jax.analysis.effects import LEVEL
+from crl_jax.discover.extended import Extended
 from crl_jax.model.generative import Model
 
 
@@ -45,6 +46,8 @@ def describe(model: Model, groups: Sequence[np.ndarray], z: np.ndarray) -> list[
     effect, q_value = (summary.effect, summary.q_value) if summary else (unknown, unknown)
     targets, shares = model.structure.targets.tolist(), model.shares
     hits = model.structure.target_matrix
+    # A mean over rows with several interventions would hold the others' effects too.
+    given = summary.shifts if summary and isinstance(model.structure.density, Extended) else None
     found = [
         Intervention(
             label=str(model.labels[e + 1]),
@@ -54,7 +57,7 @@ def describe(model: Model, groups: Sequence[np.ndarray], z: np.ndarray) -> list[
             effect=float(effect[e]),
             q_value=float(q_value[e]),
             responding=float(shares[e]),
-            shift=z[rows].mean(0),
+            shift=z[rows].mean(0) if given is None else given[e],
         )
         for e, rows in enumerate(groups)
     ]

@@ -9,18 +9,25 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crl_jax.analysis.effects import LEVEL
-from crl_jax.data.environments import index_environments
+from crl_jax.data.assignments import Assignments, Table, rows_by_column
+from crl_jax.data.environments import MIN_ROWS, Label, index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.source import Source
+from crl_jax.discover.extended import Extended
 from crl_jax.estimator import CausalRepresentation
+from crl_jax.model.advice import advice
 from crl_jax.model.generative import Model
+from crl_jax.model.membership import carried
 from crl_jax.model.tables import edge_list
 from crl_jax.report import drawing, features, findings, graph, heatmap, words
 from crl_jax.report.claims import claims
 from crl_jax.report.curves import curves
 from crl_jax.report.distributions import STYLES, Distributions, distributions
+from crl_jax.report.doses import dose_curves
 from crl_jax.report.edge_curves import edge_curves
 from crl_jax.report.interventions import Intervention, describe
+
+_ADVICE = 5
 
 
 class _Latent(NamedTuple):
@@ -46,6 +53,33 @@ def _interactions(model: Model) -> list[tuple[Any, ...]]:
         return []
     rows = zip(found.labels, found.departure, found.q_value, found.latent.tolist(), strict=True)
     return sorted(rows, key=lambda row: -np.nan_to_num(row[1], nan=-1))
+
+
+def _rows(model: Model, env: Any, measured: np.ndarray) -> tuple[list[Label], list[np.ndarray]]:
+    """Return the control's labels, and the `measured` (rows,) ones of each environment."""
+    control, n = model.arguments["control"], len(measured)
+    if isinstance(env, Table) or isinstance(model.structure.density, Extended):
+        (members, aside), assigned = (
+            carried(model, env, n),
+            Assignments.of(env, control, model.separator, n),
+        )
+        # Where every row carries one that acts, those with the fewest stand in for the control.
+        load = members.astype(bool) @ (1.0 * (model.structure.targets >= 0)) + aside
+        free = np.flatnonzero(load <= np.sort(load)[min(MIN_ROWS, n - 1)])
+        labels, groups = (
+            list(assigned.controls) or model.labels[:1],
+            [free, *rows_by_column(members)],
+        )
+    else:
+        # A group of outliers or copies was set aside, however many rows it has.
+        found = index_environments(env, control, n).without(model.diagnostics.set_aside)
+        labels, groups = (
+            list(found.controls),
+            found.rows if found.labels[1:] == model.labels[1:] else [],
+        )
+    if not (groups and all(map(len, groups))):
+        raise ValueError("env has other interventions than the fit had. Pass the rows of the fit.")
+    return labels, [rows[measured[rows]] for rows in groups]
 
 
 def _render(**values: Any) -> str:
@@ -96,13 +130,9 @@ def render_report(
             f"z must have the shape (rows, {len(names)}) and responded (rows,), not {z.shape} and "
             f"{responded.shape}."
         )
-    environments = index_environments(Given(X, env).labels(), fitted.arguments["control"], len(z))
-    # A group of outliers or copies was set aside, however many rows it has.
-    environments = environments.without(fitted.diagnostics.set_aside)
-    if environments.labels[1:] != fitted.labels[1:]:
-        raise ValueError("env has other interventions than the fit had. Pass the rows of the fit.")
-    measured = np.isfinite(z).all(1)
-    control, *groups = (rows[measured[rows]] for rows in environments.rows)
+    controls, (control, *groups) = _rows(
+        fitted, Given(X, env).opened().labels(), np.isfinite(z).all(1)
+    )
     spread = z[control].std(0)
     z = (z - z[control].mean(0)) / np.where(spread > 0, spread, 1)
     found = describe(fitted, groups, z)
@@ -117,8 +147,8 @@ def render_report(
         found=fitted.diagnostics,
         method=fitted.recipe.name,
         normalize=fitted.observation.normalize,
-        shape=(len(z), *fitted.observation.raw_shape),
-        controls=list(environments.controls),
+        shape=(len(z), *fitted.raw_shape),
+        controls=controls,
         control_rows=len(control),
         names=names,
         claims=claims(fitted, found),
@@ -132,5 +162,9 @@ def render_report(
         graph=drawn,
         edge_curves=edge_curves(fitted, drawn.edges) if drawn else [],
         interactions=_interactions(fitted),
+        adding=rule.note() if (rule := fitted.changes and fitted.changes.adding) else "",
+        doses=dose_curves(fitted),
+        all_doses=len(fitted.doses),
+        advice=list(advice(fitted).head(_ADVICE).itertuples()) if placed and fitted.summary else [],
         curves=curves(fitted.history),
     )
