@@ -252,7 +252,7 @@ class CausalRepresentation(TransformerMixin, BaseEstimator):
         return own.get("transform", get_config()["transform_output"])
 
     def _given(self, X: Any, env: Any, covariates: Any, size: Any, layer: str | None) -> Given:
-        return Given(X, env, covariates, size, layer, self.n_features_in_).opened(self._model.keys)
+        return Given(X, env, covariates, size, layer, self._model.width).opened(self._model.keys)
 
     @property
     def graph_(self) -> "nx.DiGraph":

@@ -62,7 +62,9 @@ def test_other_wrappers_are_refused(model):
     refused_everywhere(model, cells.raw, 'layer="raw"')
     refused_everywhere(model, [[cells, cells]], "holds objects of the type AnnData")
     refused_everywhere(model, anndata.experimental.AnnCollection([cells]), "AnnCollection")
-    for name in ("env", "covariates", "size"):
+    with pytest.raises(ValueError, match="env holds -.*1 or a dose"):
+        fit(X, env=cells)
+    for name in ("covariates", "size"):
         with pytest.raises(ValueError, match=f"{name} is of the type AnnData"):
             fit(X, **{name: cells})
 

@@ -150,6 +150,10 @@ def test_how_effects_add_is_learned_from_the_doubles_that_were_seen(effects):
     error, by_sum = (np.linalg.norm(found[name] - true) for name in ("change", "sum_of_parts"))
     assert error < by_sum / 3 and ((found.low < true) & (true < found.high)).mean() > 0.8
     assert found.attrs["held_out_error"] < found.attrs["held_out_error_of_sum"] / 2
+    seen, predicted = model.predict_change(["A+B"]), model.predict_change(["A", "B"])
+    assert np.abs(seen.change - 0.6 * (singles["A"] + singles["B"])).mean() < 0.1
+    np.testing.assert_array_equal(seen.sum_of_parts, predicted.sum_of_parts)
+    assert (seen.change != predicted.change).all()
     assert "with the sum of the parts" in " ".join(model.diagnostics_.reasons)
 
 

@@ -90,6 +90,7 @@ def enlarged(model, interventions, d, rows):
     structure = replace(
         fitted.structure, targets=targets, adjacency=adjacency, scores=abs(adjacency), hits=None
     )
+    structure = replace(structure, thresholds=np.full(d, 0.2), order=list(range(d)))
     claims = fitted.diagnostics.claims | {"graph": "doubtful"}
     found = replace(fitted.diagnostics, claims=claims, reliability=dict.fromkeys(names, 0.9))
     made = replace(

@@ -40,7 +40,7 @@ def _stored_as_text(part: Part) -> bool:
 
 
 def typed(
-    parts: Sequence[Part], labels: np.ndarray, control: Sequence[str], separator: str | None
+    parts: Sequence[Part], labels: np.ndarray, control: Sequence[str], separator: str | None = None
 ) -> tuple[np.ndarray, Label | list[Label] | None]:
     """Return the labels (rows,), as integers if all are, and the control's in the same type.
 

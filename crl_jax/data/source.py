@@ -103,15 +103,15 @@ class Source:
             other.names = [names.get(j, "") for j in range(len(blank))]
         return other
 
-    def constant_columns(self, among: np.ndarray) -> np.ndarray:
-        """Return the places of those true in `among` (features,) with one value, or all NaN."""
-        found, first, start, step = np.flatnonzero(among), None, 0, 64
+    def constant_columns(self, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return those true in `among` (features,) with one value, which may be NaN, and that."""
+        found, first, start, step = np.flatnonzero(among), np.zeros(0), 0, 64
         while found.size and start < self.shape[0]:
             rows: Any = self._rows(slice(start, min(start + step, self.shape[0])))
             rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
             rows = rows[:, found if self._picked is None else self._picked[found]]
             rows = rows.toarray() if sparse.issparse(rows) else rows
-            first = rows[0] if first is None else first
+            first = first if start else rows[0]
             same = ((rows == first) | ((rows != rows) & (first != first))).all(0)
             found, first, start, step = (
                 found[same],
@@ -119,7 +119,7 @@ class Source:
                 start + step,
                 max(self.block, step),
             )
-        return found
+        return found, first
 
     def column(self, index: int) -> str:
         """Name a column for a message."""

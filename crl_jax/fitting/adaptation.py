@@ -14,7 +14,7 @@ from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import MIN_ROWS, Label
 from crl_jax.data.given import Given
 from crl_jax.data.names import MissingColumns
-from crl_jax.data.parts import Parts
+from crl_jax.data.parts import split_label
 from crl_jax.data.source import Source
 from crl_jax.fitting.changes import given_others
 from crl_jax.fitting.extension import extended, score, summary_of
@@ -43,12 +43,14 @@ def _doubted(model: Model, note: str) -> Model:
     return replace(model, diagnostics=replace(found, verdict=verdict, claims=claims))
 
 
-def with_features_of(model: Model, source: Source, absent: np.ndarray) -> Model:
+def _with_features(model: Model, source: Source, absent: np.ndarray, controls: int) -> Model:
     """Integrate out the features at the places `absent`, and those that are dead in `source`."""
     if source.is_images:
         return model
     there = np.delete(np.arange(model.width), absent)
-    dead = there[source.constant_columns(model.varying[there])]
+    constant, values = source.constant_columns(model.live[there])
+    surely = model.unheard_of(source.shape[0], controls)[there[constant]] | np.isnan(values)
+    dead = there[constant[surely]]
     if not (absent.size or dead.size):
         return model
     names = model.features or list(range(model.width))
@@ -146,10 +148,7 @@ def _with_batches(model: Model, source: Source, frame: Any, choices: list[np.nda
 
 def _known(model: Model) -> set[Label]:
     labels = model.labels[1:]
-    return {
-        *labels,
-        *Parts.of(labels, model.separator, model.controls).names,
-    }
+    return {*labels, *(part for one in labels for part in split_label(one, model.separator, ()))}
 
 
 def _with_labels(model: Model, source: Source, assigned: Assignments, rows: np.ndarray) -> Model:
@@ -184,7 +183,7 @@ def _with_labels(model: Model, source: Source, assigned: Assignments, rows: np.n
         order = np.array([places[label] for label in result.labels[1:]])
         result = replace(result, changes=model.changes.then(more).take(order))
     acts, placed = is_new & found.acts, scored.targets >= 0
-    note = f"Of {len(new):,} new interventions, {acts.sum():,} have an effect."
+    note = f"New interventions with an effect: {acts.sum():,} of {len(new):,}."
     if astray := [scored.labels[e] for e in np.flatnonzero(acts & ~placed)]:
         note += (
             f" That of {listed(astray)} lies along none of the latents. Fit anew to give it one."
@@ -227,7 +226,7 @@ def adapt(model: Model, given: Given, absent: Any = (), scores: bool = True) -> 
             "adapt learns from the new control rows, so it needs their labels: pass env=."
         )
     assigned = Assignments.of(env, model.arguments["control"], model.separator, source.shape[0])
-    model = with_features_of(model, source, absent)
+    model = _with_features(model, source, absent, int((assigned.counts == 0).sum()))
     model, usable = _usable(model, source := model.widened(source))
     model = _with_batches(model, source, given.frame(), _controls(model, assigned, usable))
     model = _with_labels(model, source, assigned, np.flatnonzero(usable)) if scores else model

@@ -36,7 +36,8 @@ def with_adding(model: Model, parts: Parts) -> Model:
     seen, singles = spaced(seen, _MOST), changes.change[~parts.combined[changes.which]]
     axes = randomized_svd(singles / changes.unit, _COMPONENTS, random_state=0)[2]
     predictor, typical = Predictor(model), singles.mean(0)
-    found = [predictor.by_model(treatment_of(model, [model.labels[e + 1]])) for e in seen]
+    each = ([model.labels[e + 1] for e in parts.alone[own]] for own in parts.members[seen])
+    found = [predictor.by_model(treatment_of(model, labels)) for labels in each]
     rows = (changes.which.cumsum() - 1)[seen]
     gaps = changes.change[rows] - np.array([one.change for one in found])
     terms = np.array([one.corrections(changes, axes, typical) for one in found])

@@ -31,12 +31,13 @@ def to_measure(q_value: np.ndarray, effect: np.ndarray, features: int) -> np.nda
 
 
 def _none(which: np.ndarray, features: int) -> Changes:
-    return _stored(which, Contrast(*np.zeros((3, 0, features))), np.zeros(0))
+    return _stored(which, Contrast(*np.zeros((3, 0, features))), *np.ones((2, 0)))
 
 
-def _stored(which: np.ndarray, found: Contrast, shared: np.ndarray) -> Changes:
+def _stored(which: np.ndarray, found: Contrast, rows: np.ndarray, variance: np.ndarray) -> Changes:
+    """`rows` and `variance` are (acting,). The latter is of a change, in units of a row's."""
     change, error = np.nan_to_num(np.array(found[:2], np.float32))
-    return Changes(which, change, error, shared)
+    return Changes(which, change, error, (1 - 1 / (rows * variance)).clip(0, 0.9), variance / 2)
 
 
 def with_changes(task: Task, model: Model) -> Model:
@@ -49,7 +50,9 @@ def with_changes(task: Task, model: Model) -> Model:
     rows = [drawn(own.rows[0], 4 * each), *(drawn(r, each) for r in compress(own.rows[1:], which))]
     own = replace(own, labels=list(compress(own.labels, [True, *which]))).with_rows(rows)
     found = contrasts_of(task, own, slice(None))
-    return replace(model, changes=_stored(which, found, 1 / (1 + own.sizes[0] / own.sizes[1:])))
+    return replace(
+        model, changes=_stored(which, found, own.sizes[1:], 1 / own.sizes[0] + 1 / own.sizes[1:])
+    )
 
 
 def given_others(model: Model, source: Source, found: Screened, own: Summary) -> Changes:
@@ -69,5 +72,4 @@ def given_others(model: Model, source: Source, found: Screened, own: Summary) ->
     changes = compared_given_others(
         model.observation, source, owners, others, which=which, controls=controls
     )
-    shared = 1 - 1 / (others.variance * others.squares)[which]
-    return _stored(which, changes, shared.clip(0, 0.9))
+    return _stored(which, changes, others.squares[which], others.variance[which])

@@ -57,7 +57,8 @@ def completed(task: Task, fitted: Task, model: Model) -> Model:
     if task.is_table and model.network.decodes:
         assert whole.summary is not None
         whole = replace(whole, changes=given_others(whole, feed.source, found, whole.summary))
-        whole = with_adding(whole, Parts.of(names, found.assigned.separator, ()))
+        if set(names) - set(own.given.names):
+            whole = with_adding(whole, Parts.of(names, found.assigned.separator, ()))
     if task.joiner:
         # A table's interventions are its columns, whichever of them often come together.
         rows = dict(zip(own.given.names, (own.given.doses != 0).sum(0), strict=True))
@@ -73,7 +74,6 @@ def completed(task: Task, fitted: Task, model: Model) -> Model:
     unplaced = [whole.labels[e + 1] for e in np.flatnonzero(whole.summary.unplaced)]
     if unplaced := [label for label in unplaced if label not in known]:
         whole = whole.with_note(
-            f"{listed(unplaced)} had an effect along none of the latents, and too few rows alone "
-            "to get one."
+            f"{listed(unplaced)} had an effect that no latent could be found for."
         )
     return whole.with_note(own.note(task.environments))

@@ -160,10 +160,18 @@ def arrange(
     assert given is not None
     checked = ControlCheck()
     while True:
-        found = screen(first, given.with_columns(given.derived), rows)
+        found = screen(first, given, rows)
+        acting = set(compress(found.assigned.names, found.acts))
+        if common := [key for key in given.derived if acting >= {given.names[j] for j in key}]:
+            found = screen(first, given.with_columns(common), rows)
         environments, background = lay_out(found)
         # Networks can take a part that was never seen alone from its combinations.
-        if reading.listed and not (checked.unlike or first.observation.normalize == "counts"):
+        hidden = reading.listed and acting - set(reading.listed.labels)
+        if (
+            reading.listed
+            and hidden
+            and not (checked.unlike or first.observation.normalize == "counts")
+        ):
             kept = [np.intersect1d(own, rows) for own in reading.listed.rows]
             small = compress(reading.listed.labels, [len(own) < MIN_ROWS for own in kept])
             environments = reading.listed.with_rows(kept).without(set(small))

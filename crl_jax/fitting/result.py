@@ -133,12 +133,12 @@ def _extent(task: Task, result: Result) -> Extent:
 
 
 def _ties(task: Task) -> np.ndarray:
-    """Return (features,), as `Extent` has them."""
-    found = np.zeros(task.feed.source.shape[1], np.float32)
+    """Return (2, features), as `Extent` has them."""
+    each = []
     for rows in spaced(task.environments.rows, _TIED_GROUPS):
         x = np.concatenate(list(task.feed.source.blocks(rows[:_TIED_ROWS])))
-        found = np.maximum(found, ((x[1:] == x[:-1]).sum(0, "f4") + 0.5) / (len(x) - 0.5))
-    return found
+        each.append(((x[1:] == x[:-1]).sum(0) + 0.5) / (len(x) - 0.5))
+    return np.array([each[0], np.max(each, 0)], np.float32)
 
 
 def case_of(

@@ -88,7 +88,7 @@ def _more_rows(model: Model, summary: Summary) -> Iterator[Advice]:
     entries = _wrong(model, summary, shrink)
     # Whatever the edges, every latent is a little better known from more rows.
     curves = (entries.sum(1) + shrink / np.sqrt(worth)) * hits.any(0)
-    faint = np.flatnonzero(~hits.any(1) & (summary.q_value < _HINT))
+    faint = np.flatnonzero(~hits.any(1) & ((summary.q_value < _HINT) | ~hits.any()))
     rows = summary.rows[faint]
     chance = np.where(
         summary.q_value[faint] < LEVEL, 0.5, 0.5 * LEVEL / summary.q_value[faint].clip(LEVEL)
@@ -115,35 +115,32 @@ def _more_rows(model: Model, summary: Summary) -> Iterator[Advice]:
         yield Advice((model.labels[best[j] + 1],), int(lot * lots[j]), settles, why)
 
 
+def _always_with(members: np.ndarray, among: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each column `among` those of `members` (rows, columns), and any that it never lacks."""
+    for j in np.flatnonzero(among & members.any(0)).tolist():
+        if len(others := np.setdiff1d(np.flatnonzero(members[members[:, j]].all(0)), j)):
+            yield j, others
+
+
 def _separating(model: Model, summary: Summary) -> Iterator[Advice]:
     """Yield what would tell apart the latents, or the parts of labels, that only come together."""
     labels, hits, names = model.labels[1:], model.structure.target_matrix, model.latent_names()
-    parts = Parts.of(labels, model.separator, model.controls)
     rows, acts = int(np.median(summary.rows)), hits.any(1) | (summary.q_value < LEVEL)
-
-    def always_with(members: np.ndarray) -> np.ndarray:
-        return (
-            ~(members.T @ ~members)
-            & ~np.eye(members.shape[1], dtype=bool)
-            & members.any(0, keepdims=True).T
-        )
-
     covered = np.zeros(hits.shape[1], bool)
-    for p, others in enumerate(always_with(parts.members)):
-        if others.any() and (own := parts.members[:, p] & acts).any():
-            covered |= hits[own].all(0)
-            fellows = listed([parts.names[q] for q in np.flatnonzero(others)])
-            why = f"It was never seen without {fellows}, so nothing tells which of them does what."
-            yield Advice((parts.names[p],), rows, float(others.sum()), why)
-    for j, others in enumerate(always_with(hits)):
-        if others.any() and not covered[j]:
-            fellows = listed([names[i] for i in np.flatnonzero(others)])
-            why = (
-                f"Every intervention on {names[j]!r}, such as this one, also hits {fellows}. A new "
-                "one that hits it without those would separate them."
-            )
-            e = (hits[:, j] * summary.effect).argmax()
-            yield Advice((labels[e],), 0, float(others.sum()), why)
+    if model.combinations and not model.joiner:
+        parts = Parts.of(labels, model.separator, model.controls)
+        for p, others in _always_with(parts.members, parts.alone < 0):
+            if (own := parts.members[:, p] & acts).any():
+                covered |= hits[own].all(0)
+                fellows = listed([parts.names[q] for q in others])
+                why = f"It was never seen without {fellows}, so nothing tells which does what."
+                yield Advice((parts.names[p],), rows, float(len(others)), why)
+    for j, others in _always_with(hits, ~covered):
+        why = (
+            f"Every intervention on {names[j]!r}, such as this one, also hits "
+            f"{listed([names[i] for i in others])}. A new one on it alone would separate them."
+        )
+        yield Advice((labels[(hits[:, j] * summary.effect).argmax()],), 0, float(len(others)), why)
 
 
 def advice(model: Model) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 
 from crl_jax.data.environments import Label
 
-_ARRAYS = ("which", "change", "error", "shared")
+_ARRAYS = ("which", "change", "error", "shared", "floor")
 
 
 class Adding(NamedTuple):
@@ -51,12 +51,14 @@ class Changes:
         which: (interventions,), true for those that act, and were measured.
         change, error: (acting, features).
         shared: (acting,), the share of each one's variance that comes of the control.
+        floor: (acting,), the half count that keeps a ratio finite, as a mean over the rows.
     """
 
     which: np.ndarray
     change: np.ndarray
     error: np.ndarray
     shared: np.ndarray
+    floor: np.ndarray
     adding: Adding | None = None
 
     def place(self, e: int) -> int | None:

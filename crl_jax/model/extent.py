@@ -1,6 +1,6 @@
 """What the fitted rows were like, so that rows of another kind get a warning."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Extent(NamedTuple):
         error: A row's mean squared error that the decoder seldom exceeds, if there is one.
         spread: Of the control.
         centre: (inputs,), the control's mean. Earlier releases stored none, nor `ties`.
-        ties: (features,) of a table: how often, at most, two rows of an environment are equal.
+        ties: (2, features) of a table: how often two rows are equal, in the control, and at most
+            in any environment.
     """
 
     error: float | None
@@ -47,20 +48,12 @@ class Extent(NamedTuple):
     centre: np.ndarray | None = None
     ties: np.ndarray | None = None
 
-    def dead(self, source: Source, among: np.ndarray, places: Any) -> np.ndarray:
-        """Return the columns that hold one value, as no fitted environment would in so many rows.
-
-        Args:
-            among: (columns,), true for those to look at.
-            places: Of the columns, among the features of the fit.
-        """
-        if self.ties is None or (n := source.shape[0]) < _FEWEST_ROWS:
-            return np.zeros(0, int)
-        found = source.constant_columns(
-            among := among & (n * np.log(self.ties[places]) < -_UNHEARD)
+    def unheard_of(self, rows: int, controls: int) -> np.ndarray:
+        """Return (features,): true where so many `rows`, or `controls`, are never all equal."""
+        assert self.ties is not None
+        return ((np.log(self.ties).T * [controls, rows]).min(1) < -_UNHEARD) & (
+            rows >= _FEWEST_ROWS
         )
-        # Then the rows are copies of each other.
-        return found[: 0 if len(found) > among.sum() / 2 else None]
 
     @classmethod
     def measure(

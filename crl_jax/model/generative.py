@@ -30,7 +30,6 @@ from crl_jax.model.reach import Reach
 from crl_jax.model.summary import Summary, name_latents
 from crl_jax.observations.adjustment import Adjustment, adjusted
 from crl_jax.observations.base import Observation
-from crl_jax.observations.continuous import Continuous
 from crl_jax.observations.paired import Paired
 from crl_jax.recipes import Architecture, Recipe
 from crl_jax.verdict.diagnostics import Diagnostics
@@ -126,13 +125,20 @@ class Model:
         return int(np.prod(self.raw_shape))
 
     @property
-    def varying(self) -> np.ndarray:
-        """(features,) of a table: true for those that the model reads."""
-        assert isinstance(self.observation, Continuous)
-        columns = self.observation.columns
-        found = columns.scale != 0
-        found[self.missing.lost if self.missing else []] = False
-        return found[self.present]
+    def live(self) -> np.ndarray:
+        """(features,) of a table: true for those that are not known to be dead."""
+        return (
+            ~np.isin(self.missing.present, self.missing.lost)
+            if self.missing
+            else np.ones(self.width, bool)
+        )
+
+    def unheard_of(self, rows: int, controls: int = 0) -> np.ndarray:
+        """Return (features,) of a table: true for those that are dead if constant in such rows."""
+        if self.extent and self.extent.ties is not None:
+            return self.extent.unheard_of(rows, controls)[self.present]
+        # An earlier release stored no ties. Its models answer as they did, until they are adapted.
+        return (self.observation.columns.scale != 0)[self.present] & (controls > 0)  # type: ignore[attr-defined]
 
     def amount(self, label: Label, dose: Any) -> Any:
         """Return the share of the full effect of `label` that a `dose` has, or each of several."""
@@ -189,12 +195,11 @@ class Model:
 
     def _without_dead(self, source: Source) -> "Model":
         """Return the model that does without the features that are dead in `source`."""
-        able = self.network.decodes and not (source.is_images or self.architecture.raw_shape)
-        if not (
-            able
-            and self.extent
-            and (dead := self.extent.dead(source, self.varying, self.present)).size
-        ):
+        if source.is_images or self.architecture.raw_shape or not self.network.decodes:
+            return self
+        dead, _ = source.constant_columns(among := self.live & self.unheard_of(source.shape[0]))
+        # Where most are constant, the rows are copies of each other.
+        if not 0 < len(dead) <= among.sum() / 2:
             return self
         model, kept = without_features(self, dead[:0], dead)
         warnings.warn(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -114,9 +114,14 @@ class Outcomes:
     def control(self) -> Outcome:
         return self.of(treatment_of(self.model, []))
 
-    def change(self, treatment: Treatment, as_sampled: bool = False) -> np.ndarray:
-        """Return (features,), in the units of `differential`."""
-        mean, usual = (
-            own.sampled if as_sampled else own.mean for own in (self.of(treatment), self.control)
-        )
-        return np.log2(mean / usual) if self.counts else mean - usual
+    def change(self, treatment: Treatment, floor: Any) -> np.ndarray:
+        """Return (features,), as `differential` would. `floor` is added to counts."""
+        mean, usual = self.of(treatment).mean, self.control.mean
+        return np.log2((mean + floor) / (usual + floor)) if self.counts else mean - usual
+
+    def short_of(self, treatment: Treatment, change: np.ndarray, floor: Any) -> np.ndarray:
+        """Return (features,): what sampled rows must be changed by, to have that `change`."""
+        mean, usual = self.of(treatment).sampled, self.control.sampled
+        if not self.counts:
+            return usual + change - mean
+        return np.log2(((usual + floor) * 2**change - floor).clip(LEAST_COUNT) / mean)

@@ -2,12 +2,14 @@
 
 import warnings
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from crl_jax.analysis.shrinkage import shrunk
+from crl_jax.data.environments import Label
+from crl_jax.data.parts import split_label
 from crl_jax.model.changes import Changes
 from crl_jax.model.generative import Model
 from crl_jax.model.outcomes import Outcomes
@@ -23,9 +25,11 @@ _OF_CHANGE, OF_INTERACTION = 0.2, 0.08
 # is a graph. And of what the model misses of each by itself, the share that it misses anew.
 _OF_OVERLAP, _OF_MISSED = {True: 0.05, False: 1.0}, 1.1
 _RIDGE = 0.02
+# The most that the error of a mean count is taken to be, in doublings, over that of a plain count.
+_BURSTS = 4.0
 # A treatment leads beyond the data where so many draws stray, or where a latent passes the farthest
-# mean that was seen by so many standard deviations.
-_STRAYS, _FARTHER = 0.25, 1.0
+# mean that was seen by so many standard deviations, or a count by so many doublings.
+_STRAYS, _FARTHER, _HIGHER = 0.25, 1.0, 2.0
 
 
 class _Single(NamedTuple):
@@ -90,9 +94,20 @@ class Predictor:
         seen = shifts.T @ (rows * shifts) + rows.sum() * np.atleast_2d(np.cov(control.T))
         return (rows * shifts @ np.linalg.pinv(seen, hermitian=True) * shifts).sum(1)
 
-    def _measured(self, one: Treatment) -> _Single:
-        (e,), found, outcome = one.numbers, self.changes, self.outcomes.of(one)
-        expected, counts = self.outcomes.change(one), self.outcomes.counts
+    def floor(self, treatment: Treatment) -> Any:
+        """Return what `differential` adds to both sides of a ratio of counts: (features,), or 0."""
+        numbers = treatment.numbers if treatment.seen is None else [self._number(treatment.seen)]
+        rows = [row for row in map(self.changes.place, numbers) if row is not None]
+        return (
+            self.changes.floor[rows][np.abs(self.changes.change[rows]).argmax(0)] if rows else 0.0
+        )
+
+    def _number(self, label: Label) -> int:
+        return self.model.labels.index(label, 1) - 1
+
+    def _measured(self, one: Treatment, e: int) -> _Single:
+        found, outcome = self.changes, self.outcomes.of(one)
+        expected, counts = self.outcomes.change(one, self.floor(one)), self.outcomes.counts
         # The model was fitted to the same rows, and so shares the error of their latents' mean.
         spread = np.sqrt(outcome.variance) / (outcome.mean * np.log(2) if counts else 1)
         if (row := found.place(e)) is None:
@@ -100,20 +115,25 @@ class Predictor:
             error = np.hypot(spread / rows**0.5, _OF_CHANGE * expected)
             return _Single(expected, 0 * error, 0 * error, np.hypot(error, found.unit), 0 * error)
         gap, error = found.change[row] - expected, found.error[row].astype(float).clip(1e-30)
+        whole_error = error
+        if counts:
+            # The ratio of a gene that the control lacks is vague, but its new level is not.
+            level = (self.outcomes.control.sampled + found.floor[row]) * 2.0 ** found.change[row]
+            error = np.minimum(error, _BURSTS * np.sqrt((1 + 1 / level) * 2 * found.floor[row]))
         # The model may miss the size of the whole, and for counts, what their total does.
         terms = np.array([expected, *[np.ones(len(gap))] * counts])
         whole = np.linalg.lstsq((terms / error).T, gap / error)[0] @ terms
         missed, variance = shrunk(gap - whole, error, np.hypot(error, _OF_CHANGE * expected))
         shared = found.shared[row]
         least = spread**2 / self.summary.rows[e] / (1 - shared) + self._leverage[e] * error**2
-        variance = np.minimum(np.maximum(variance, least), error**2)
+        variance = np.minimum(np.maximum(variance, least), error**2) + whole_error**2 - error**2
         return _Single(
             expected, whole + missed, missed, *np.sqrt(np.outer([1 - shared, shared], variance))
         )
 
     def single(self, one: Treatment) -> _Single:
         if (e := int(one.numbers[0])) not in self._singles:
-            self._singles[e] = self._measured(one)
+            self._singles[e] = self._measured(one, e)
         return self._singles[e]
 
     def by_model(self, treatment: Treatment) -> Prediction:
@@ -122,8 +142,11 @@ class Predictor:
         singles = np.array([self.single(treatment.only(i)) for i in range(count)]).reshape(-1, 5, p)
         expected, missed, misfit, own, shared = singles.swapaxes(0, 1) * amounts[:, None]
         parts, interaction, kept = expected + missed, np.zeros(p), np.ones(count)
+        if len((left := treatment.effective(self.model)).labels) < count:
+            found = self.by_model(left)
+            return found._replace(parts=parts, interaction=found.change - parts.sum(0))
         if count > 1 and self.model.has_graph:
-            together = self.outcomes.change(treatment) - singles[:, 0].sum(0)
+            together = self.outcomes.change(treatment, self.floor(treatment)) - singles[:, 0].sum(0)
             # As much of what the model misses of a part is left as is left of the part.
             scaled = singles[:, 0] / self.changes.unit
             gram = scaled @ scaled.T
@@ -137,8 +160,21 @@ class Predictor:
             variance = np.maximum(variance, _OF_MISSED**2 * with_typical(misfit, self.changes.unit))
         return Prediction(parts.sum(0) + interaction, variance, parts, interaction)
 
+    def _of_seen(self, treatment: Treatment, label: Label) -> Prediction:
+        """Return what was measured of a combination, beside its parts if they are known."""
+        one = self._measured(treatment, self._number(label))
+        change, variance = one.expected + one.missed, one.own**2 + one.shared**2
+        try:
+            names = split_label(label, self.model.separator, self.model.controls)
+            parts = self.by_model(treatment_of(self.model, names)).parts
+        except ValueError:
+            parts = np.full((1, len(change)), np.nan)
+        return Prediction(change, variance, parts, change - parts.sum(0))
+
     def predict(self, treatment: Treatment) -> Prediction:
         """Correct `by_model` by the combinations that were seen."""
+        if treatment.seen is not None:
+            return self._of_seen(treatment, treatment.seen)
         found, rule = self.by_model(treatment), self.changes.adding
         if rule is None or (found.parts != 0).any(1).sum() < 2:
             return found
@@ -149,14 +185,19 @@ class Predictor:
 
     def is_beyond(self, treatment: Treatment) -> bool:
         """Tell whether a combination leads where no fitted environment lies."""
-        if len(treatment.labels) < 2 or (seen := self.summary.shifts) is None:
+        if len(treatment.labels) < 2 or treatment.seen or (seen := self.summary.shifts) is None:
             return False
         found, none = self.model.structure, treatment.only(len(treatment.labels))
         moved = found.unmixing[: found.d] @ (
             self.outcomes.scores(treatment) - self.outcomes.scores(none)
         )
         farther = np.maximum(moved - seen.max(0, initial=0), seen.min(0, initial=0) - moved)
-        return bool(farther.max() > _FARTHER or self.outcomes.of(treatment).strays > _STRAYS)
+        # Ratios multiply, so two that switch a gene on would give it no end of counts.
+        rise = self.predict(treatment).change - self.changes.change.max(0, initial=0)
+        soars = self.outcomes.counts and rise.max() > _HIGHER
+        return bool(
+            farther.max() > _FARTHER or soars or self.outcomes.of(treatment).strays > _STRAYS
+        )
 
     def warn(self, treatment: Treatment) -> bool:
         """Say what a user must know of a combination, and return `is_beyond`."""

@@ -26,14 +26,13 @@ def _inputs(model: Model, rng: np.random.Generator, n: int, treatment: Treatment
 def sample(model: Model, n: int, treatment: Treatment, seed: Any) -> np.ndarray:
     """Return (n, ...), whose mean changes as `Predictor` has it."""
     rng, observation = np.random.default_rng(seed), model.observation
-    x = _inputs(model, rng, n, treatment)
+    x = _inputs(model, rng, n, left := treatment.effective(model))
     if not (model.changes and treatment.labels and isinstance(observation, Continuous)):
         if (treatment.amounts != 1).any():
             raise ValueError("Doses can be sampled only in a table. Pass a list of interventions.")
         return observation.draw(rng, x)[:, model.present]
     predictor = Predictor(model)
     predictor.warn(treatment)
-    missed = predictor.predict(treatment).change - predictor.outcomes.change(
-        treatment, as_sampled=True
-    )
+    change = predictor.predict(treatment).change
+    missed = predictor.outcomes.short_of(left, change, predictor.floor(left))
     return observation.draw(rng, x, missed)[:, model.present]

@@ -30,6 +30,7 @@ class Treatment(NamedTuple):
         shares: Of the rows that respond.
         hits: (some, d).
         amounts: The share of its full effect that its dose gives.
+        seen: The label that was asked for, if it is a combination of the fit.
     """
 
     labels: list[Label]
@@ -37,9 +38,22 @@ class Treatment(NamedTuple):
     shares: np.ndarray
     hits: np.ndarray
     amounts: np.ndarray
+    seen: Label | None = None
+
+    def _taken(self, places: list[int]) -> "Treatment":
+        arrays = self.numbers[places], self.shares[places], self.hits[places], self.amounts[places]
+        return Treatment([self.labels[i] for i in places], *arrays)
 
     def only(self, i: int) -> "Treatment":
-        return Treatment(*(part[i : i + 1] for part in self))  # type: ignore[arg-type]
+        """Return one of them by itself, or none if `i` is past the last."""
+        return self._taken([i] * (i < len(self.labels)))
+
+    def effective(self, model: "Model") -> "Treatment":
+        """Leave out those whose latents a stronger one sets in every row."""
+        sure = self.hits & (self.shares == 1)[:, None] & (self.amounts == 1)[:, None]
+        free = self.hits & (sure.cumsum(0) == sure)
+        kept = np.flatnonzero(free.any(1) | ~self.hits.any(1) | (not model.has_graph))
+        return self._taken(kept.tolist())._replace(seen=self.seen)
 
     def holding(self, responds: np.ndarray) -> np.ndarray:
         """Return (some,): true where one `responds`, and sets a latent that no stronger sets."""
@@ -92,12 +106,13 @@ def treatment_of(model: "Model", interventions: Asked) -> Treatment:
     """
     if isinstance(interventions, str | int):
         raise ValueError(f"interventions must be a list, such as [{interventions!r}].")
+    interventions = interventions if isinstance(interventions, Mapping) else list(interventions)
     labels, hits, shares = model.labels[1:], model.structure.target_matrix, model.shares
     strength = model.summary.effect if model.summary else np.zeros(len(labels))
-    if (found := model.combinations) and found.hidden:
-        labels, hits = labels + found.hidden, np.vstack([hits, found.hidden_hits])
+    if (joined := model.combinations) and joined.hidden:
+        labels, hits = labels + joined.hidden, np.vstack([hits, joined.hidden_hits])
         shares, strength = (
-            np.append(part, np.ones(len(found.hidden))) for part in (shares, strength)
+            np.append(part, np.ones(len(joined.hidden))) for part in (shares, strength)
         )
     asked = {
         e: _amount(model, labels[e], interventions[label])
@@ -108,9 +123,14 @@ def treatment_of(model: "Model", interventions: Asked) -> Treatment:
     }
     order = sorted(filter(asked.__getitem__, asked), key=lambda e: (-strength[e], e))
     amounts = np.array([asked[e] for e in order], float)
-    return Treatment(
+    found = Treatment(
         [labels[e] for e in order], np.array(order, int), shares[order], hits[order], amounts
     )
+    whole = [own for own in interventions if split_label(own, model.separator, model.controls)[1:]]
+    is_seen = (
+        len(interventions) == len(whole) == 1 and whole[0] in model.labels and (amounts == 1).all()
+    )
+    return found._replace(seen=whole[0]) if is_seen else found
 
 
 class _Sharing:
