@@ -113,6 +113,33 @@ def test_a_passenger_that_follows_a_guide_does_not_act(world):
     assert model.diagnostics_.set_aside == {"rare": 5}
 
 
+def test_guides_that_only_come_together_are_one_intervention(world, pairs):
+    model, x, guides = pairs
+    name = NAMES[(world.targets >= 0).argmax()]
+    guides = guides.assign(twin=guides[name])
+    merged = CausalRepresentation(**QUICK).fit(x, env=guides)
+    np.testing.assert_allclose(
+        merged.effects_.loc[f"{name}+twin"], model.effects_.loc[name], atol=1e-3
+    )
+    np.testing.assert_allclose(
+        merged.responded(x, guides), model.responded(x, guides.iloc[:, :-1]), atol=0.01
+    )
+    assert {(name,), ("twin",)} <= set(merged.suggest().interventions)
+    with pytest.raises(ValueError, match="never seen alone"):
+        merged.predict_change(["twin"])
+
+
+def test_a_control_that_acts_becomes_an_intervention(world, pairs):
+    _, x, guides = pairs
+    acting, idle = (
+        np.array(NAMES)[own].tolist() for own in (world.targets >= 0, world.targets < 0)
+    )
+    model = CausalRepresentation(control=[*idle[:6], acting[0]], **QUICK)
+    with pytest.warns(UserWarning, match=f"Left out of the control.*{acting[0]}"):
+        assert model.fit(x, env=guides).targets_[acting[0]] is not None
+    assert set(model.environments_).isdisjoint(idle[:6])
+
+
 def test_the_command_draws_the_curve_of_a_dose(world, tmp_path):
     rng, chosen = np.random.default_rng(0), [(world.targets == j).argmax() for j in range(3)]
     doses = rng.choice([0.3, 1, 3, 10, 30], (4000, 1)) * np.eye(4)[np.arange(4000) % 4, 1:]

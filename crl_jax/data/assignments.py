@@ -146,17 +146,29 @@ class Assignments:
         idle = list(
             dict.fromkeys(name for part in (*given, *parts) for name in matching(part, places))
         )
-        found = [name for name in idle if name in places]
-        controls = dict(
-            zip(found, rows_by_column(doses[:, [places[n] for n in found]]), strict=True)
-        )
+        idle = [name for name in idle if name in places]
+        controls = dict(zip(idle, rows_by_column(doses[:, [places[n] for n in idle]]), strict=True))
         names = in_order(places.keys() - controls.keys())
-        blank = given[0] if len(given) == 1 and not found else "control"
+        blank = given[0] if len(given) == 1 and not idle else "control"
         while blank in places:
             blank = f"{blank}_"
         unused = (mark for mark in _SEPARATORS if not any(mark in str(name) for name in names))
         separator = separator or next(unused, _SEPARATORS[-1])
-        return cls(names, doses[:, [places[name] for name in names]], controls, blank, separator)
+        found = cls(names, doses[:, [places[name] for name in names]], controls, blank, separator)
+        return found._with_twins_merged()
+
+    def _with_twins_merged(self) -> Self:
+        """Make one intervention of those that only come together, as two guides of a vector do."""
+        fellows, columns = dict[Any, list[int]](), self.doses.tocsc().sorted_indices()
+        for j, own in enumerate(map(slice, columns.indptr[:-1], columns.indptr[1:])):
+            key = columns.indices[own].tobytes(), columns.data[own].tobytes()
+            fellows.setdefault(key if own.stop - own.start >= MIN_ROWS else j, []).append(j)
+        merged = replace(
+            self,
+            names=list(map(self.label, fellows.values())),
+            doses=self.doses[:, [own[0] for own in fellows.values()]],
+        )
+        return merged.only(merged.names)
 
     @cached_property
     def counts(self) -> np.ndarray:

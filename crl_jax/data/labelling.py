@@ -52,16 +52,12 @@ class Labelling(NamedTuple):
             assigned = Assignments.of(env, control, separator, n_rows)
         if assigned is None or not (is_table or assigned.needs_regression):
             found = index_environments(env, control, n_rows)
-            if (
-                assigned is None
-                or sum(map(len, found.controls.values())) <= (assigned.counts == 0).sum()
-            ):
+            # A pattern for the control must not take in a label such as "NT+A".
+            if assigned is None or not assigned.counts[found.rows[0]].any():
                 return cls(found, [*found.labels[1:], *found.controls])
         _check_control(assigned, control, is_table)
-        names, joiner = (
-            [*assigned.names, *assigned.controls],
-            assigned.separator if is_table else None,
-        )
+        names = [*assigned.names, *assigned.controls]
+        joiner = assigned.separator if is_table else None
         if assigned.counts.max() == 1 and not assigned.dosed.any() and is_table:
             return cls(_as_environments(assigned), names, joiner=joiner)
         listed = None if assigned.needs_regression else _as_environments(assigned)

@@ -125,11 +125,10 @@ def _with_batches(model: Model, source: Source, frame: Any, choices: list[np.nda
     if count.min() < FEWEST_ROWS:
         name, level = names[count.argmin()]
         where = "The new data" if level is None else f"The new batch {level!r} of {name!r}"
-        labels = model.controls
         raise ValueError(
             f"{where} has {count.min():.0f} control rows. What sets it off from the fit is learned "
             f"from those, so it needs {FEWEST_ROWS}, and better hundreds. The control is "
-            f"{listed(labels)}."
+            f"{listed(model.controls)}."
         )
     control, centre, products = drawn(control, _MOST_CONTROLS), _centre(model), 0.0
     for at, x in adjusted(source, model.observation, adjustment, control):

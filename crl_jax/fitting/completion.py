@@ -19,7 +19,8 @@ from crl_jax.verdict.finding import listed
 
 def _without_background(task: Task, model: Model) -> tuple[Feed, Model]:
     """Leave the other interventions' effects in the rows again. They are part of the latents."""
-    assert (own := task.multiplexed) is not None
+    own = task.multiplexed
+    assert own is not None
     feed, adjustment = task.feed, model.adjustment
     if not (own.mixed and adjustment):
         return task.encoder_feed, model
@@ -35,7 +36,8 @@ def _without_background(task: Task, model: Model) -> tuple[Feed, Model]:
 
 def completed(task: Task, fitted: Task, model: Model) -> Model:
     """Add the interventions of `task` that were not `fitted`, and measure each on all its rows."""
-    assert (own := task.multiplexed) is not None
+    own = task.multiplexed
+    assert own is not None
     found, (feed, model) = own.screened, _without_background(fitted, model)
     names, hidden = found.assigned.names, model.combinations.hidden if model.combinations else []
     known = {*model.labels[1:], *hidden}

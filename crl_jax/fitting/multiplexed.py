@@ -109,9 +109,10 @@ def lay_out(found: Screened) -> tuple[Environments, Any]:
     acts[found.p_values.argmin()] = True
     rows, names = regression.rows, assigned.names
     # A combination is compared with its parts, whether they act or not.
+    texts = np.array(names, str)
     for name in names:
-        if len(parts := split_label(name, assigned.separator, ())) > 1:
-            acts |= np.isin(np.array(names, str), [name, *parts])
+        if (parts := split_label(name, assigned.separator, ()))[1:] and np.isin(parts, texts).all():
+            acts |= np.isin(texts, [name, *parts])
     clean, background = Clean.of(found, acts), None
     sizes, total = np.array([len(own) for own in clean.alone]), (regression.amounts != 0).sum(0)
     enough = sizes >= np.minimum(total / 2, _ENOUGH).clip(MIN_ROWS)
@@ -140,9 +141,25 @@ def with_background(
     """Add the amounts `background` (rows, some) of other interventions to the covariates."""
     others = [{"name": f"\0{j}", "mean": 0.0, "scale": 1.0} for j in range(background.shape[1])]
     design = sparse.hstack([source.design, background]) if covariates else background
-    return source.with_design(design.tocsr()), Covariates(
-        [*(covariates.columns if covariates else ()), *others]
-    )
+    known = covariates.columns if covariates else []
+    return source.with_design(design.tocsr()), Covariates(known + others)
+
+
+def _screened(feed: Feed, given: Assignments, rows: np.ndarray) -> Screened:
+    """Test the interventions, and then by themselves the common combinations of those that act."""
+    found = screen(feed, given, rows)
+    acting = set(compress(found.assigned.names, found.acts))
+    common = [key for key in given.derived if acting >= {given.names[j] for j in key}]
+    return screen(feed, given.with_columns(common), rows) if common else found
+
+
+def _as_listed(listed: Environments | None, found: Screened) -> Environments | None:
+    """Return the `listed` combinations, if one that acts was seen in no other way."""
+    if listed is None or set(listed.labels) >= set(compress(found.assigned.names, found.acts)):
+        return None
+    kept = [np.intersect1d(own, found.regression.rows) for own in listed.rows]
+    small = compress(listed.labels, [len(own) < MIN_ROWS for own in kept])
+    return replace(listed.with_rows(kept).without(set(small)), aside=found.aside)
 
 
 def arrange(
@@ -156,36 +173,20 @@ def arrange(
     Args:
         feed_of: From environments, and any amounts of other interventions, to their feed.
     """
-    given, rows, first = reading.assigned, np.sort(np.concatenate(usable.rows)), feed_of(usable)
+    rows, first = np.sort(np.concatenate(usable.rows)), feed_of(usable)
+
+    def laid_out(given: Assignments, listed: Any) -> tuple[Multiplexed, Environments, Feed]:
+        whole = _as_listed(listed, found := _screened(first, given, rows))
+        environments, background = (whole, None) if whole else lay_out(found)
+        own = Multiplexed(given, found, background is not None, covariates)
+        return own, environments, feed_of(environments, background)
+
+    given = reading.assigned
     assert given is not None
-    checked = ControlCheck()
-    while True:
-        found = screen(first, given, rows)
-        acting = set(compress(found.assigned.names, found.acts))
-        if common := [key for key in given.derived if acting >= {given.names[j] for j in key}]:
-            found = screen(first, given.with_columns(common), rows)
-        environments, background = lay_out(found)
-        # Networks can take a part that was never seen alone from its combinations.
-        hidden = reading.listed and acting - set(reading.listed.labels)
-        if (
-            reading.listed
-            and hidden
-            and not (checked.unlike or first.observation.normalize == "counts")
-        ):
-            kept = [np.intersect1d(own, rows) for own in reading.listed.rows]
-            small = compress(reading.listed.labels, [len(own) < MIN_ROWS for own in kept])
-            environments = reading.listed.with_rows(kept).without(set(small))
-            environments, background = replace(environments, aside=found.aside), None
-        feed = feed_of(environments, background)
-        named = {name: own for name, own in environments.controls.items() if name in given.controls}
-        if (
-            checked.unlike
-            or not (checked := check_pool(feed, replace(environments, controls=named))).unlike
-        ):
-            return (
-                Multiplexed(given, found, background is not None, covariates),
-                environments,
-                feed,
-                checked,
-            )
-        given = given.unpooled(checked.unlike)
+    # Only networks can take a part that was never seen alone from its combinations.
+    listed = None if first.observation.normalize == "counts" else reading.listed
+    own, environments, feed = laid_out(given, listed)
+    named = {name: some for name, some in environments.controls.items() if name in given.controls}
+    if (checked := check_pool(feed, replace(environments, controls=named))).unlike:
+        own, environments, feed = laid_out(given.unpooled(checked.unlike), None)
+    return own, environments, feed, checked

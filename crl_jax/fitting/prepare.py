@@ -227,11 +227,8 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **mo
     whole = _needs_whole_rows(arguments["encoder"], source, config)
 
     def feed_of(environments: Environments, background: Any = None) -> Feed:
-        observation, rows, known = (
-            model.fit(source, environments, config, whole),
-            source,
-            covariates,
-        )
+        observation = model.fit(source, environments, config, whole)
+        rows, known = source, covariates
         if background is not None:
             rows, known = with_background(source, covariates, background)
         adjustment = Adjustment.fit(known, rows, environments, observation) if known else None
@@ -244,16 +241,14 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **mo
         multiplexed, environments, feed, checked = arrange(
             reading, environments, feed_of, covariates
         )
-        pooled, separator = list(multiplexed.given.controls), multiplexed.given.separator
+        pooled = list(multiplexed.given.controls)
         check_suitability(arguments, source.is_images, len(environments.labels) - 1)
         _check_adding(arguments, feed, multiplexed)
         confounded = [OPEN] * multiplexed.screened.regression.is_open
     else:
         feed = feed_of(environments)
-        checked = (check_zero if control is None and not reading.joiner else check_pool)(
-            feed, environments
-        )
-        if checked.unlike:
+        check = check_zero if control is None and not reading.joiner else check_pool
+        if (checked := check(feed, environments)).unlike:
             feed = feed_of(environments := environments.unpooled(checked.unlike))
             pooled = [label for label in pooled if label not in checked.unlike]
     # A lone label is stored as it was given, and a list or a pattern as the labels that stayed.
@@ -264,7 +259,7 @@ def prepare(X: Any, env: Any, arguments: dict[str, Any], genes: Any = None, **mo
 
     known = KnownEdges.of(arguments["required_edges"], arguments["forbidden_edges"])
     labels, parts = environments.labels[1:], None
-    if separator:
+    if separator := reading.joiner or separator:
         parts = Parts.of(labels, separator, pooled)
         labels = [label for label, both in zip(labels, parts.combined, strict=True) if not both]
     known.check_labels(labels)

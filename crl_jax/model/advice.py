@@ -127,7 +127,7 @@ def _separating(model: Model, summary: Summary) -> Iterator[Advice]:
     labels, hits, names = model.labels[1:], model.structure.target_matrix, model.latent_names()
     rows, acts = int(np.median(summary.rows)), hits.any(1) | (summary.q_value < LEVEL)
     covered = np.zeros(hits.shape[1], bool)
-    if model.combinations and not model.joiner:
+    if model.combinations:
         parts = Parts.of(labels, model.separator, model.controls)
         for p, others in _always_with(parts.members, parts.alone < 0):
             if (own := parts.members[:, p] & acts).any():
@@ -145,7 +145,8 @@ def _separating(model: Model, summary: Summary) -> Iterator[Advice]:
 
 def advice(model: Model) -> pd.DataFrame:
     """Rank the next experiments."""
-    assert (summary := model.summary) is not None
+    summary = model.summary
+    assert summary is not None
     found = [*_separating(model, summary), *_more_rows(model, summary)]
     table = pd.DataFrame(found, columns=Advice._fields)
     return table.sort_values("settles", ascending=False, kind="stable", ignore_index=True)

@@ -1,5 +1,7 @@
 """Which of a model's interventions some rows carry."""
 
+from collections import Counter
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,16 +25,21 @@ def carried(model: "Model", env: Any, n_rows: int) -> tuple[sparse.csr_array, np
     # The control is first, and all that were set aside are last.
     numbers = dict.fromkeys(model.diagnostics.set_aside, count) | dict.fromkeys(controls, 0)
     numbers |= {label: e for e, label in enumerate(model.labels)}
+    # Interventions that only come together are one, under both their names.
+    split = {label: split_label(label, model.separator, ()) for label in model.labels}
+    seen = Counter(chain(*split.values()))
+    twins = {label: own for label, own in split.items() if max(map(seen.__getitem__, own)) == 1}
+    numbers = {part: numbers[label] for label, own in twins.items() for part in own} | numbers
     texts, pairs = {str(label): e for label, e in numbers.items()}, []
     for column in np.flatnonzero(doses.sum(0)).tolist():
         parts = split_label(name := names[column], model.separator, ())
-        own = [texts.get(str(p)) for p in parts] if parts[1:] else [numbers.get(parts[0])]
-        if None in (own := [numbers[name]] if name in numbers else own):
+        own = [texts.get(str(part)) for part in parts] if model.separator else [None]
+        if None in (found := [numbers[name]] if name in numbers else own):
             raise ValueError(
                 f"The environment {name!r} was not seen at the fit. Call adapt with its rows, "
                 "leave them out, or use transform, which needs no labels."
             )
-        pairs += [(column, e) for e in own]
+        pairs += [(column, e) for e in found]
     ends = np.array(pairs, int).reshape(-1, 2).T
-    found = doses @ sparse.csr_array((np.ones(len(pairs)), ends), (len(names), count + 1))
-    return found[:, 1:count], found[:, [count]].sum(1) > 0
+    each = doses @ sparse.csr_array((np.ones(len(pairs)), ends), (len(names), count + 1))
+    return each[:, 1:count], each[:, [count]].sum(1) > 0

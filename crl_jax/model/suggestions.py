@@ -19,7 +19,8 @@ _LARGEST_SET = 6
 
 def _at_usual_covariates(model: Model) -> Model:
     """Return the model of rows with the control's mean covariates, such as `sample` gives."""
-    assert (own := model.adjustment) is not None
+    own = model.adjustment
+    assert own is not None
     warnings.warn(
         f"The goal has no covariates, so it is taken to have the control's mean of "
         f"{own.covariates.names}. If it was measured in a batch, pass covariates=.",
