@@ -90,7 +90,7 @@ def _departure(
     spread = np.linalg.eigvalsh(white.cov[known]).mean(1).clip(1)
     error = (spread / white.size[known]).sum() + (len(sources) - 1) ** 2 / white.size[0]
     usual = (_USUAL_ERROR + _USUAL_SHARE * length) ** 2
-    p = 1 - chndtr(size**2 / error, len(gap), usual / error)
+    p = max(1 - chndtr(size**2 / error, len(gap), usual / error), 0)
     # A departure passes on to the latent's effects, which is taken out again.
     moved = axes @ gap
     own = moved - moved @ structure.adjacency * ~structure.target_matrix[e]
