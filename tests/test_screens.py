@@ -216,7 +216,8 @@ def test_fractional_counts_and_logged_values_still_fit(model, cells, screen):
 
 def test_the_informative_genes_are_picked_from_many(model, screen):
     rng, n = np.random.default_rng(0), len(screen.guide)
-    idle = sparse.random_array((n, 30_000), density=0.01, random_state=rng, dtype=np.float32).ceil()
+    idle = sparse.random_array((n, 30_000), density=0.01, random_state=rng, dtype=np.float32)
+    idle = idle.tocsr().ceil()
     wide = sparse.hstack([idle[:, :9000], screen.counts, idle[:, 9000:]], format="csr")
     other = fit(screen := screen._replace(counts=wide), 0)
     assert other.targets_ == model.targets_ and len(other.loadings_) == 30_300
