@@ -7,7 +7,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from crl_jax.cli import figures, main
+from crl_jax.cli import main
 from crl_jax.support.atomic import writable_folder
 
 
@@ -68,8 +68,15 @@ def test_a_killed_fit_leaves_one_fit_and_an_earlier_optional_file_goes(fit, out,
     assert "interactions.csv" in shown(out)
     new = check_every_kill(fit, out, "summary.json", monkeypatch)
     assert "interactions.csv" not in new
-    optional = {"loadings.csv", *figures.OF_ALL, *figures.OF_TABLES}
-    assert set(json.loads(new["summary.json"])["optional_files"]) == optional
+    assert list(json.loads(new["summary.json"])["optional_files"]) == [
+        "loadings.csv",
+        "figure_graph.svg",
+        "figure_heatmap.svg",
+        "shifts.csv",
+        "figure_features.svg",
+        "figure_volcano.svg",
+        "differential.csv",
+    ]
 
 
 def test_a_killed_simulation_leaves_one_simulation(tmp_path, monkeypatch):

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from crl_jax.data.assignments import Assignments
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import MIN_ROWS
 from crl_jax.data.feature_types import Fitted
@@ -63,18 +62,13 @@ def _wanted(arguments: Namespace, model: Model) -> Wanted:
 
 def _env(parts: list[Part], model: Model, flag: Any) -> tuple[Any, np.ndarray | None, list[Part]]:
     """Return what `adapt` takes, the labels to write, and the parts without those columns."""
-    control = model.arguments["control"]
     known = [*model.labels, *model.diagnostics.set_aside, *model.controls]
     if model.joiner and not flag and parts[0].barcodes is None:
         spare = [name for name in parts[0].names or () if name not in (model.features or ())]
         flag = [name for name in map(str, known) if name in spare]
     table, parts = interventions.table_of(parts, flag)
     if table:
-        return (
-            table,
-            Assignments.of(table, control, model.separator, table.doses.shape[0]).labels(),
-            parts,
-        )
+        return table, model.assignments(table, table.doses.shape[0]).labels(), parts
     if (labels := readers.labels_of(parts, needed=False)) is None:
         return None, None, parts
     codes, texts = pd.factorize(labels)
@@ -123,9 +117,7 @@ def read_rows(model: Model, paths: Sequence[Path], arguments: Namespace) -> NewR
     env, labels, parts = _env(parts, model, arguments.interventions)
     control = np.zeros(sum(part.rows for part in parts), bool)
     if env is not None:
-        control = Assignments.of(
-            env, model.arguments["control"], model.separator, len(control)
-        ).declared
+        control = model.assignments(env, len(control)).declared
     features = to_find(fitted.names, parts[0].names)
     absent = readers.lacks(parts, features or ())
     there = features and [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from crl_jax import __version__
-from crl_jax.data.assignments import Assignments, Table
+from crl_jax.data.assignments import Table
 from crl_jax.data.given import Given
 from crl_jax.estimator import CausalRepresentation
 from crl_jax.io import writers
@@ -69,9 +69,9 @@ def write_results(
     from crl_jax.report.page import render_report
 
     (z, responded), graph = model._model.latents_and_responses(given), model.graph_
-    labels, control = given.env, model._model.arguments["control"]
+    labels = given.env
     if isinstance(labels, Table):
-        labels = Assignments.of(labels, control, model._model.separator, len(z)).labels()
+        labels = model._model.assignments(labels, len(z)).labels()
     edges, leading = writers.edge_table(graph), {"barcode": barcodes, "environment": labels}
     writers.write_columns(paths["latents.csv"], leading, z.round(6), model.latent_names_)
     writers.write_columns(paths["responders.csv"], leading, responded.round(6), ["responded"])

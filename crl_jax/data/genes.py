@@ -12,11 +12,11 @@ from crl_jax.data.given import Given
 
 def _pairs(genes: Any, given: Given, n_rows: int) -> Any:
     if isinstance(genes, str) and given.is_annotated:
-        if is_table(given.labels()):
+        if is_table(env := given.labels()):
             raise ValueError(
                 "Where env is a table, genes must map its columns to genes, as a dict does."
             )
-        labels, codes = encode_labels(given.labels(), n_rows)
+        labels, codes = encode_labels(env, n_rows)
         column = given._replace(env=genes).labels() if genes in given.X.obs else None
         if column is None:
             raise ValueError(f"obs has no column {genes!r} for genes.")

@@ -224,7 +224,7 @@ def adapt(model: Model, given: Given, absent: Any = (), scores: bool = True) -> 
         raise ValueError(
             "adapt learns from the new control rows, so it needs their labels: pass env=."
         )
-    assigned = Assignments.of(env, model.arguments["control"], model.separator, source.shape[0])
+    assigned = model.assignments(env, source.shape[0])
     model = _with_features(model, source, absent, int((assigned.counts == 0).sum()))
     model, usable = _usable(model, source := model.widened(source))
     model = _with_batches(model, source, given.frame(), _controls(model, assigned, usable))

@@ -14,13 +14,12 @@ from crl_jax.fitting.features import Sample
 from crl_jax.fitting.known import constrained, on_edges
 from crl_jax.fitting.shifts import Shifts, read_shifts
 from crl_jax.fitting.task import Task
+from crl_jax.infer.graph import SMALLEST_ERROR
 from crl_jax.infer.moments import Moments, regress
 from crl_jax.model.summary import Edges
 from crl_jax.verdict.evidence import NoisyEvidence
 from crl_jax.verdict.finding import Dispute, ShiftCheck
 
-# What the encoder's own error adds to a weight's, in standard deviations of the effect's noise.
-_ENCODER_ERROR = 0.034
 # For each latent, to overrule the covariances. Of few counts most may change, and their total.
 _AMPLE_FEATURES = 15
 _MOST_FOLDS, _RESAMPLES = 6, 20
@@ -54,7 +53,8 @@ def _errors(found: Structure, result: Any) -> np.ndarray:
     errors, noise = np.zeros(edges.shape), np.eye(found.d) - found.adjacency.T
     for j in np.flatnonzero(edges.any(0)):
         spread = np.linalg.pinv(cov[np.ix_(own := edges[:, j], own)]).diagonal()
-        each = 1 / max(rows[j], 1) + 1 / moments.size[0] + _ENCODER_ERROR**2
+        # The last term is the encoder's own error, in standard deviations of the effect's noise.
+        each = 1 / max(rows[j], 1) + 1 / moments.size[0] + SMALLEST_ERROR**2
         errors[own, j] = np.sqrt(spread * (noise[j] @ cov @ noise[j]) * each)
     return errors
 

@@ -36,7 +36,7 @@ class _Comparison:
             raise ValueError("Each row's environment is needed: pass env=.")
         n, self.observation, self.others = self.n, observation, None
         if (is_table := isinstance(labels, Table)) or model.separator:
-            assigned = Assignments.of(labels, control, model.separator, n)
+            assigned = model.assignments(labels, n)
             self.others = assigned if is_table or assigned.needs_regression else None
         if self.others:
             environments = self.others.first_guess()

@@ -10,6 +10,7 @@ import numpy as np
 
 from crl_jax.analysis.doses import Dose
 from crl_jax.analysis.responders import responding, with_escapers
+from crl_jax.data.assignments import Assignments
 from crl_jax.data.covariates import Covariates
 from crl_jax.data.environments import Label, control_labels
 from crl_jax.data.fences import Fences
@@ -97,6 +98,10 @@ class Model:
     @property
     def separator(self) -> str | None:
         return self.joiner or self.arguments.get("separator")
+
+    def assignments(self, env: Any, n_rows: int) -> Assignments:
+        """Read `env` with the fit's control and separator."""
+        return Assignments.of(env, self.arguments["control"], self.separator, n_rows)
 
     @property
     def controls(self) -> list[Label]:

@@ -64,10 +64,8 @@ def _imputation(scores: np.ndarray, noise: np.ndarray, lost: np.ndarray) -> Impu
 
 def _with_imputed_covariates(adjustment: Adjustment, imputation: Imputation) -> Adjustment:
     """An imputed input has the covariates' effects on the others, and not its own."""
-    coefficients = adjustment.coefficients.copy()
-    imputed = imputation.apply(np.vstack([coefficients, adjustment.usual])) - imputation.apply(
-        np.zeros((1, len(adjustment.usual)), np.float32)
-    )
+    at_zero = imputation.apply(np.zeros((1, len(adjustment.usual)), np.float32))
+    imputed = imputation.apply(np.vstack([adjustment.coefficients, adjustment.usual])) - at_zero
     offset = adjustment.offset + adjustment.usual - imputed[-1]
     return replace(adjustment, coefficients=imputed[:-1], offset=offset, usual=imputed[-1])
 

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from crl_jax.analysis.effects import LEVEL
-from crl_jax.data.assignments import Assignments, Table, rows_by_column
+from crl_jax.data.assignments import Table, rows_by_column
 from crl_jax.data.environments import MIN_ROWS, Label, index_environments
 from crl_jax.data.given import Given
 from crl_jax.data.source import Source
@@ -59,10 +59,7 @@ def _rows(model: Model, env: Any, measured: np.ndarray) -> tuple[list[Label], li
     """Return the control's labels, and the `measured` (rows,) ones of each environment."""
     control, n = model.arguments["control"], len(measured)
     if isinstance(env, Table) or isinstance(model.structure.density, Extended):
-        (members, aside), assigned = (
-            carried(model, env, n),
-            Assignments.of(env, control, model.separator, n),
-        )
+        (members, aside), assigned = carried(model, env, n), model.assignments(env, n)
         # Where every row carries one that acts, those with the fewest stand in for the control.
         load = members.astype(bool) @ (1.0 * (model.structure.targets >= 0)) + aside
         free = np.flatnonzero(load <= np.sort(load)[min(MIN_ROWS, n - 1)])
